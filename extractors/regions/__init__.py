@@ -1,0 +1,1 @@
+"""Region features: the detectors and the stage that runs them."""

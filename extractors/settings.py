@@ -1,0 +1,46 @@
+"""The base of every settings dataclass. Flags, `--config` files and Python keywords all derive from those."""
+
+import dataclasses
+import difflib
+import os
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from extractors.errors import UserError
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    def __post_init__(self) -> None:
+        """Subclasses check their own fields here, after calling this."""
+
+    def require_range(self, name: str, low: float, high: float = float("inf")) -> None:
+        value = getattr(self, name)
+        if value is not None and not low <= value <= high:
+            allowed = f"at least {low}" if high == float("inf") else f"between {low} and {high}"
+            raise UserError(f"{flag(name)} must be {allowed}, not {value}.")
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """Settings from keyword arguments, checked as strictly as flags are. One value may stand for a list."""
+        types = typing.get_type_hints(cls)
+        values = {}
+        for name, value in options.items():
+            if name not in types:
+                close = difflib.get_close_matches(name, types, n=1)
+                raise UserError(f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+            repeatable = typing.get_origin(types[name]) is tuple
+            values[name] = [value] if repeatable and isinstance(value, str | os.PathLike) else value
+        try:
+            plain = msgspec.to_builtins(values, enc_hook=os.fspath)
+            return msgspec.convert(plain, cls, dec_hook=lambda _, text: Path(text).expanduser())
+        except (msgspec.ValidationError, TypeError) as error:
+            raise UserError(f"A setting is not valid: {error}") from None

@@ -1,0 +1,1 @@
+"""The feature store: HDF5 shards, their manifest and the index of live rows."""

@@ -1,0 +1,1 @@
+"""The KBGN visual-dialogue model."""

@@ -1,0 +1,18 @@
+"""The public Python names. Each is imported on first use, which keeps the command line quick to start."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from extractors.errors import UserError
+    from extractors.store.reader import FeatureStore
+    from pipeline.api import extract, load_detector
+
+__all__ = ["FeatureStore", "UserError", "extract", "load_detector"]
+_MODULES = {"FeatureStore": "extractors.store.reader", "UserError": "extractors.errors"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return getattr(import_module(_MODULES.get(name, "pipeline.api")), name)

@@ -1,0 +1,1 @@
+"""What is left to do, and getting it done on dask."""

@@ -1,0 +1,166 @@
+"""The region stage from end to end: check, plan, run, record."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from extractors.devices import Hardware
+from extractors.disk import require_space
+from extractors.errors import UnusableImage, UserError
+from extractors.images.scan import scan
+from extractors.regions.files import find_detector_files
+from extractors.regions.given_boxes import GivenBoxes
+from extractors.regions.stage import (
+    RegionReport,
+    RegionTask,
+    extract_regions,
+    load_worker_detector,
+    region_fingerprint,
+    row_bytes,
+)
+from extractors.store.index import REGIONS
+from extractors.store.ledger import Ledger
+from extractors.store.shards import ShardTarget
+from extractors.store.skipped import SKIPPED
+from extractors.store.writer import StoreWriter
+from workflows.region_plan import LEFT_OUT_ON_PURPOSE, RegionPlan, excluded_hashes, plan_regions
+from workflows.runner import Crashed, Model, Runner
+from workflows.settings import ExtractSettings
+
+log = logging.getLogger(__name__)
+
+_FEW_ENOUGH_TO_FINISH = 100  # Pictures. A failing run with no more than this left still stores them.
+_COMMIT_SECONDS = 5
+_MOST_TIME_IN_COMMITS = 0.05
+
+
+@dataclass(frozen=True)
+class RegionSummary:
+    """Counts of image files, except `computed`. In a dry run, what the run would do."""
+
+    found: int
+    stored: int  # Those with a row, new or old.
+    computed: int  # Distinct pictures that went through the detector.
+    skipped: dict[str, int]  # By cause.
+    absent: int  # Known to the store but not among this run's images; dropped by --prune, otherwise kept.
+    bytes_needed: int
+
+
+class RegionJob:
+    """Making one checks the inputs, before the store is touched."""
+
+    def __init__(
+        self, settings: ExtractSettings, hardware: Hardware, load_detector: Callable[..., Any] = load_worker_detector
+    ) -> None:
+        self.settings, self.hardware = settings, hardware
+        self.excluded = excluded_hashes(settings.exclude)
+        self.boxes = GivenBoxes(settings.boxes) if settings.boxes else None
+        self.files = scan(settings.images)[: settings.limit]
+        self.detector_files = find_detector_files(settings)
+        self.fingerprint = region_fingerprint(settings, self.detector_files, self.boxes)
+        self.model = Model(partial(load_detector, settings, self.detector_files, hardware))
+
+    def run(self, store: StoreWriter, runner: Runner) -> RegionSummary:
+        settings = self.settings
+        ledger = Ledger(store, self.fingerprint)
+        if not settings.dry_run:
+            self._record_labels(ledger, runner)
+        plan = plan_regions(ledger, self.files, self.boxes, self.excluded)
+        absent = len(ledger.entries.keys() - plan.scanned)
+        needed = sum(
+            row_bytes(settings, len(task.boxes.array()) if task.boxes else settings.regions) for task in plan.tasks
+        )
+        computed = len(plan.tasks)
+        if not settings.dry_run:
+            require_space(store.path, needed)
+            computed = self._compute(ledger, plan, runner)
+            self._require_few_failures(ledger, plan)
+            if settings.prune:
+                ledger.prune(plan.scanned)
+        skipped = _causes(ledger, plan)
+        return RegionSummary(
+            len(self.files), len(self.files) - skipped.total(), computed, dict(skipped), absent, needed
+        )
+
+    def _record_labels(self, ledger: Ledger, runner: Runner) -> None:
+        """This loads the model, so weights that no shard vouches for are checked before the images are hashed."""
+        about = ledger.stage.about
+        names = {"classes": self.detector_files.class_names, "attributes": self.detector_files.attribute_names}
+        if not (ledger.stage.shards and about) or any(given and given != about[kind] for kind, given in names.items()):
+            labels = asdict(runner.ask(self.model, attrgetter("labels"), most_tasks=len(self.files)))
+            kept = about if ledger.stage.shards else {}
+            ledger.stage.about = {kind: found or kept.get(kind, []) for kind, found in labels.items()}
+
+    def _compute(self, ledger: Ledger, plan: RegionPlan, runner: Runner) -> int:
+        """Runs the plan's tasks, and returns how many pictures were stored."""
+        hardware = self.hardware
+        target = ShardTarget(ledger.store.path, REGIONS, self.fingerprint, hardware.device, hardware.precision)
+        task = partial(extract_regions, self.settings, target)
+        shard_size = self.settings.shard_size or (512 if hardware.gpus else 64)
+        computed, remaining = 0, len(plan.tasks)
+        next_commit = _commit(ledger)
+        try:
+            if remaining > _FEW_ENOUGH_TO_FINISH:
+                self._require_few_failures(ledger, plan)
+            for result in runner.run(self.model, task, plan.tasks, task_size=shard_size, unit="image"):
+                report = _crash_report(result) if isinstance(result, Crashed) else result
+                _record(ledger, plan, report)
+                computed += len(report.keys)
+                remaining -= len(report.keys) + len(report.failures)
+                if report.failures and remaining > _FEW_ENOUGH_TO_FINISH:
+                    self._require_few_failures(ledger, plan)
+                if time.monotonic() > next_commit:
+                    next_commit = _commit(ledger)
+        except BaseException:
+            with suppress(UserError):  # On a full disk this fails too; the next run adopts the shards.
+                ledger.commit()
+            raise
+        if plan.tasks:
+            ledger.commit()
+        return computed
+
+    def _require_few_failures(self, ledger: Ledger, plan: RegionPlan) -> None:
+        causes = _causes(ledger, plan)
+        wanted = len(self.files) - sum(causes.pop(cause, 0) for cause in LEFT_OUT_ON_PURPOSE)
+        listing = ledger.store.path / SKIPPED
+        if not wanted:
+            raise UserError(f"Every image was left out by --boxes or --exclude; see {listing}. Check their file names.")
+        if causes.total() > self.settings.max_failure_share * wanted:
+            counts = ", ".join(f"{count} {cause}" for cause, count in causes.most_common())
+            raise UserError(
+                f"{causes.total()} of {wanted} images are unusable ({counts}); {listing} has the details.\n"
+                "Mend them and run the same command again, or accept the loss with --max-failure-share 1."
+            )
+
+
+def _commit(ledger: Ledger) -> float:
+    """Returns when to commit next. A crash in between loses nothing, since finished shards are adopted."""
+    start = time.monotonic()
+    ledger.commit()
+    now = time.monotonic()
+    return now + max(_COMMIT_SECONDS, (now - start) / _MOST_TIME_IN_COMMITS)
+
+
+def _causes(ledger: Ledger, plan: RegionPlan) -> Counter[str]:
+    return Counter(skip.cause for location, skip in ledger.skips.items() if location in plan.scanned)
+
+
+def _crash_report(crash: Crashed[RegionTask]) -> RegionReport:
+    failure = UnusableImage("crashed", "it killed its worker, even alone; the worker may have run out of memory")
+    return RegionReport(failures={crash.item.entry.key: failure})
+
+
+def _record(ledger: Ledger, plan: RegionPlan, report: RegionReport) -> None:
+    if report.shard:
+        ledger.add_shard(*report.shard, report.keys)
+    for key, failure in report.failures.items():
+        for entry in plan.waiting[key]:
+            ledger.skip(entry.source, entry.path, failure)
+            if failure.cause == "size_mismatch":
+                log.warning("Skipped %s: %s.", entry.path, failure.detail)
