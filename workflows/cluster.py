@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _CORES_PER_CPU_WORKER = 4
 _WORKER_BYTES = 3 * 10**9
 _LOOPBACK = "127.0.0.1"
-_DASK_CONFIG = {
+_DASK_CONFIG: dict[str, Any] = {
     "distributed.scheduler.allowed-failures": 0,  # We retry, so that we can tell which item is to blame.
     "distributed.scheduler.worker-ttl": None,  # A busy worker is no dead one; --stall-timeout is the deadline.
     "distributed.scheduler.http.routes": [],

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from io import FileIO
 from pathlib import Path
 from typing import IO
 
@@ -40,7 +41,7 @@ def _scan_source(given: Path) -> list[ImageFile]:
             return sorted(_scan_folder(source), key=lambda file: file.path)
         if suffix(source) == "zip" or zipfile.is_zipfile(source):
             return sorted(_scan_zip(source), key=lambda file: file.path)
-        if os.stat(source) and _is_image(given.name, partial(open, source, "rb")):
+        if os.stat(source) and _is_image(given.name, partial(FileIO, source)):
             return [_plain_file(os.path.realpath(given.parent), given.name)]
         return _scan_list(given)
     except OSError as error:
@@ -91,7 +92,7 @@ def _scan_folder(source: str) -> Iterator[ImageFile]:
                 if not is_file and os.path.isdir(entry.path):
                     subfolders.append(f"{prefix}{entry.name}/")
                 elif suffix(entry.name) in IMAGE_SUFFIXES or (
-                    is_file and _is_image(entry.name, partial(open, entry.path, "rb"))
+                    is_file and _is_image(entry.name, partial(FileIO, entry.path))
                 ):
                     yield _plain_file(source, prefix + entry.name)
                 elif suffix(entry.name) == "zip":

@@ -52,7 +52,7 @@ class Detector:
         def prepare(position: int) -> NetworkInput:
             return self.prepare(self._picture(images[position]), None if boxes is None else boxes[position])
 
-        results = []
+        results: list[Regions] = []
         for batch in batches_on_threads(prepare, range(len(images)), self.batch_size):
             for result in self.detect(batch):
                 if isinstance(result, UnusableImage):

@@ -82,9 +82,8 @@ class FasterRCNN:
         self.attribute_head = None
         if variant.attributes:
             self.attribute_head = _AttributeHead(weights, variant.classes, variant.attributes)
-        weights.biased(
-            f"{_PREDICTOR}.bbox_pred", 4 * variant.classes, FEATURE_WIDTH
-        )  # Checked only: boxes are the RPN's.
+        # Checked but not used: the boxes are the proposals.
+        weights.biased(f"{_PREDICTOR}.bbox_pred", 4 * variant.classes, FEATURE_WIDTH)
         weights.checkpoint.require_all_taken()
 
     def class_names(self) -> list[str]:

@@ -61,12 +61,15 @@ class Ledger:
                 del self.entries[entry.location]
         # A file that changed on the way is known only by its neighbours, and only if its old folder is gone.
         gone = {source for source in {entry.source for entry in elsewhere} if not os.path.exists(source)}
-        for records in (self.entries, self.skips):
-            for location, record in list(records.items()):
-                folder, name = posixpath.split(location)
-                is_superseded = isinstance(record, Skip) or record.source in gone
-                if is_superseded and location not in scanned and f"{moved_folders.get(folder)}/{name}" in scanned:
-                    del records[location]
+
+        def has_moved(location: str) -> bool:
+            folder, name = posixpath.split(location)
+            return location not in scanned and f"{moved_folders.get(folder)}/{name}" in scanned
+
+        for entry in elsewhere:
+            if entry.source in gone and has_moved(entry.location):
+                self.entries.pop(entry.location, None)
+        self.skips = {location: skip for location, skip in self.skips.items() if not has_moved(location)}
 
     def commit(self) -> None:
         """The index comes first, so a reader of the manifest always finds one; shards it lacks are adopted later."""

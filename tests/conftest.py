@@ -1,0 +1,52 @@
+import threading
+from functools import cache, partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from tests.support import write_pictures
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """The path of the seeded checkpoint of "vg" or "coco"."""
+    from tests.seeded import seeded_checkpoint
+
+    return cache(partial(seeded_checkpoint, folder=tmp_path_factory.mktemp("weights")))
+
+
+@pytest.fixture
+def images(tmp_path):
+    return write_pictures(tmp_path / "images", 6)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "features"
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves a folder on loopback, with the headers that the Hugging Face client needs."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    requests = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def end_headers(self):
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("ETag", f'"{abs(hash(self.path))}"')
+            super().end_headers()
+
+        def log_message(self, *_):
+            requests.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        yield SimpleNamespace(url=f"http://127.0.0.1:{http.server_port}", folder=folder, requests=requests)
+        http.shutdown()

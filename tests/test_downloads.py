@@ -1,0 +1,72 @@
+import hashlib
+
+import pytest
+
+import pipeline
+from extractors.downloads import ADDRESSES, WebFile, fetch
+from pipeline import FeatureStore, UserError
+from tests.support import TINY, flags, run
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
+
+
+@pytest.fixture
+def hub(server, tmp_path):
+    """The environment of a command whose Hugging Face hub is the loopback server."""
+    return {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+
+
+def test_vg_weights_are_downloaded_once(server, hub, weights, images, out, tmp_path):
+    served = server.folder / "unc-nlp/frcnn-vg-finetuned/resolve/main/pytorch_model.bin"
+    served.parent.mkdir(parents=True)
+    served.symlink_to(weights("vg"))
+    for name, count in (("classes", 1600), ("attributes", 400)):
+        (tmp_path / name).write_text("".join(f"{name} {number}\n" for number in range(count)))
+    options = flags(class_names=tmp_path / "classes", attribute_names=tmp_path / "attributes", limit=1, **TINY)
+    run("extract", "--images", images, "--out", out, *options, env=hub)
+    assert FeatureStore(out).class_names[1599] == "classes 1599"
+    server.requests.clear()
+    assert "1 stored" in run("extract", "--images", images, "--out", out, *options, env=hub).stdout
+    assert not server.requests
+
+
+def test_unreachable_weights_name_the_ways_out(hub, images, out):
+    message = run("extract", "--images", images, "--out", out, env=hub, fails=True).stderr
+    assert "--weights FILE" in message and "--detector detr-r50" in message
+    assert not out.exists()
+
+
+def test_coco_weights_are_downloaded_once(server, weights, monkeypatch):
+    (server.folder / "model.pkl").symlink_to(weights("coco"))
+    prefix = hashlib.md5(weights("coco").read_bytes()).hexdigest()[:6]
+    monkeypatch.setitem(ADDRESSES, "frcnn-r101-coco", WebFile(f"{server.url}/model.pkl", prefix))
+    for _ in range(2):
+        assert pipeline.load_detector("frcnn-r101-coco").labels.classes[0] == "person"
+    assert server.requests == ["/model.pkl"]
+
+
+def test_local_weights_need_no_network_and_use_cached_names(server, weights, monkeypatch):
+    for name, count in (("vg-classes", 1600), ("vg-attributes", 400)):
+        (server.folder / name).write_text("name\n" * count)
+        monkeypatch.setitem(ADDRESSES, name, WebFile(f"{server.url}/{name}"))
+    assert pipeline.load_detector(weights=weights("vg")).labels.classes == []
+    assert not server.requests
+    fetch("vg-classes", advice="")
+    assert len(pipeline.load_detector(weights=weights("vg")).labels.classes) == 1600
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "404"), (b"<!DOCTYPE html><p>Sign in", "web page"), (b"", "nothing"), (b"other bytes", "checksum")],
+)
+def test_a_bad_download_is_not_kept(server, monkeypatch, content, message):
+    if content is not None:
+        (server.folder / "model.pkl").write_bytes(content)
+    address = WebFile(f"{server.url}/model.pkl", "298dad")
+    monkeypatch.setitem(ADDRESSES, "frcnn-r101-coco", address)
+    with pytest.raises(UserError, match=message):
+        pipeline.load_detector("frcnn-r101-coco")
+    assert address.cached() is None
