@@ -1,6 +1,7 @@
 """Real photos through detr-r50: how many of COCO's annotated objects do the stored boxes cover?"""
 
 import json
+import sys
 import tempfile
 from collections import defaultdict
 
@@ -16,7 +17,8 @@ def main():
     for annotation in json.loads(sample("coco/instances.json").read_text())["annotations"]:
         if not annotation["iscrowd"]:
             truth[annotation["image_id"]].append(annotation["bbox"])
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as scratch:
+        out = sys.argv[1] if sys.argv[1:] else scratch  # Name a folder to keep the store.
         folders = sample("coco/images"), sample("flickr8k/images")
         run = run_command(*PIPELINE, "extract", "--images", *folders, "--out", out, "--detector", "detr-r50")
         store = FeatureStore(out)

@@ -36,7 +36,9 @@ def test_a_config_file_and_repeated_images(images, out, tmp_path):
     assert (len(store), store["extra"].num_regions, store.feature_space["min_size"]) == (7, 2, 400)
 
 
-@pytest.mark.parametrize(("text", "message"), [("regons = 3", "regons"), ("regions = ", "run.toml"), (None, "run.toml")])
+@pytest.mark.parametrize(
+    ("text", "message"), [("regons = 3", "regons"), ("regions = ", "run.toml"), (None, "run.toml")]
+)
 def test_a_bad_config_file(images, tmp_path, text, message):
     if text:
         (tmp_path / "run.toml").write_text(text)

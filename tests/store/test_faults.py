@@ -113,7 +113,9 @@ def test_an_empty_folder_prunes_nothing(command, images, out, unbroken):
 def test_a_write_that_fails_mid_run(command, images, out, unbroken):
     fake_extract(images, out, limit=4)
     limit = (60_000, 60_000)  # Bytes per file: enough for the index, not for a shard.
-    result = run(*command, program=FAKE, fails=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
+    result = run(
+        *command, program=FAKE, fails=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    )
     assert "Free some space and run the same command again" in result.stderr
     assert len(FeatureStore(out)) == 4 and not read_skipped(out)
     run(*command, program=FAKE)
