@@ -3,11 +3,12 @@
 import logging
 import signal
 import sys
+import tomllib
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
-from cyclopts.config import Toml
+from cyclopts.config import Dict
 
 from extractors.errors import UserError
 from workflows.settings import ExtractSettings
@@ -74,8 +75,13 @@ def _with_config(
     config
         A TOML file of flags for the command, such as `min-size = 600`. Flags that are typed win.
     """
-    if config:
-        app.config = Toml(config, must_exist=True, use_commands_as_keys=False)
+    if config and tokens:
+        try:
+            flags = tomllib.loads(config.read_text("utf-8-sig"))
+        except (OSError, ValueError, RecursionError) as error:
+            raise UserError(f"--config: cannot read {config}: {error}. It must be UTF-8 TOML.") from None
+        # Under the command's name, or cyclopts would take a key such as `train` for a command and drop it.
+        app.config = Dict({tokens[0]: flags}, source=str(config))
     app(tokens)
 
 

@@ -37,7 +37,7 @@ def test_a_messy_folder(tmp_path):
     (tmp_path / "download?w=640").write_bytes((tmp_path / "a.png").read_bytes())
     (tmp_path / "README").write_text("notes")
     (tmp_path / "b/loop").symlink_to(tmp_path)
-    assert names(tmp_path, tmp_path / "b") == ["a.png", "b/A.JPG", "download?w=640", "folder.jpg/e.jpg"]
+    assert names(tmp_path, tmp_path / "folder.jpg") == ["a.png", "b/A.JPG", "download?w=640", "folder.jpg/e.jpg"]
 
 
 def test_no_single_file_fails_a_run(images, out):
