@@ -6,13 +6,14 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from extractors.errors import UserError
 
 if TYPE_CHECKING:
     from torch import Tensor, device
 
+Batch = TypeVar("Batch")
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "float32", "float16"]
 
@@ -55,6 +56,21 @@ def choose_hardware(device: Device, precision: Precision) -> Hardware:
 def upload(tensor: Tensor, target: device) -> Tensor:
     """Copy to the device without waiting for the work queued on it."""
     return (tensor.pin_memory() if target.type == "cuda" else tensor).to(target, non_blocking=True)
+
+
+def to_device(batch: Batch, target: device) -> Batch:
+    """Uploads every tensor of some nested tuples."""
+    import torch
+
+    def move(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return upload(value, target)
+        if isinstance(value, tuple):
+            return getattr(value, "_make", tuple)(map(move, value))
+        return value
+
+    moved: Batch = move(batch)
+    return moved
 
 
 @contextmanager

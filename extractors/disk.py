@@ -4,10 +4,13 @@ import errno
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+import filelock
 
 from extractors.errors import UserError
 
@@ -50,6 +53,35 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
     with atomic_file(path) as file:
         file.write(data)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Holds the folder's lock, which the system releases if this process dies."""
+    with ExitStack() as stack:
+        with explaining_write_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+            except filelock.Timeout:
+                raise UserError(f"Another run is writing to {folder}. Wait for it, or choose another --out.") from None
+        remove_partial_files(folder)
+        yield
+
+
+def remove_partial_files(folder: Path) -> None:
+    for partial in folder.glob(f".*{TEMPORARY_SUFFIX}"):
+        with suppress(OSError):
+            partial.unlink()
+
+
+def require_output_file(path: Path, *inputs: Path | None) -> None:
+    """Before the work whose result it is to hold."""
+    if path.is_dir() or any(given and path.exists() and given.exists() and path.samefile(given) for given in inputs):
+        raise UserError(f"{path} is a folder, or one of this command's inputs. Name a new file to write.")
+    with explaining_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
 
 
 def free_bytes(path: Path) -> int:

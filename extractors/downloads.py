@@ -76,6 +76,18 @@ class WebFile:
 
 _VG_VOCABULARY = "https://raw.githubusercontent.com/peteanderson80/bottom-up-attention/master/data/genome/1600-400-20"
 
+_ELMO = "https://s3-us-west-2.amazonaws.com/allennlp/models/elmo"
+
+ELMO_MODELS = {
+    "original": "2x4096_512_2048cnn_2xhighway",
+    "5.5B": "2x4096_512_2048cnn_2xhighway_5.5B",
+    "medium": "2x2048_256_2048cnn_1xhighway",
+    "small": "2x1024_128_2048cnn_1xhighway",
+}
+GLOVE_RELEASES = {f"6B.{width}d": "glove-6B" for width in (50, 100, 200, 300)} | {
+    f"{release}.300d": f"glove-{release}" for release in ("42B", "840B", "2024.wikigiga", "2024.dolma")
+}
+
 ADDRESSES: dict[str, HubFile | WebFile] = {
     "frcnn-r101-vg": HubFile("unc-nlp/frcnn-vg-finetuned", "pytorch_model.bin"),
     "vg-classes": WebFile(f"{_VG_VOCABULARY}/objects_vocab.txt"),
@@ -87,6 +99,16 @@ ADDRESSES: dict[str, HubFile | WebFile] = {
     ),
     "detr-r50": HubFile("facebook/detr-resnet-50", "model.safetensors"),
     "detr-r50-config": HubFile("facebook/detr-resnet-50", "config.json"),
+    "glove-6B": HubFile("stanfordnlp/glove", "glove.6B.zip"),
+    "glove-42B": HubFile("stanfordnlp/glove", "glove.42B.300d.zip"),
+    "glove-840B": HubFile("stanfordnlp/glove", "glove.840B.300d.zip"),
+    "glove-2024.wikigiga": WebFile("https://nlp.stanford.edu/data/wordvecs/glove.2024.wikigiga.300d.zip"),
+    "glove-2024.dolma": WebFile("https://nlp.stanford.edu/data/wordvecs/glove.2024.dolma.300d.zip"),
+    **{f"elmo-{name}": WebFile(f"{_ELMO}/{model}/elmo_{model}_weights.hdf5") for name, model in ELMO_MODELS.items()},
+    **{
+        f"elmo-{name}-options": WebFile(f"{_ELMO}/{model}/elmo_{model}_options.json")
+        for name, model in ELMO_MODELS.items()
+    },
 }
 
 

@@ -1,12 +1,16 @@
-"""Frozen convolutions and linear maps, each on the fastest kernel that torch has for the device.
+"""Convolutions and linear maps, each on the fastest kernel that torch has for the device.
 
 On a CPU that is oneDNN, with the residual and the activation fused in. torch's own matrix product goes
 through MKL, which is less than half as fast on AMD processors.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+_TYPICAL_ROWS = 256
 
 
 def has_onednn(tensor: Tensor) -> bool:
@@ -14,7 +18,7 @@ def has_onednn(tensor: Tensor) -> bool:
 
 
 class Conv:
-    """relu(convolution + bias + residual) on channels-last maps, padded by half the kernel."""
+    """A frozen relu(convolution + bias + residual) on channels-last maps, padded by half the kernel."""
 
     def __init__(self, weight: Tensor, bias: Tensor, *, stride: int = 1, groups: int = 1, relu: bool = True) -> None:
         self.bias = bias
@@ -55,3 +59,58 @@ class Conv:
 
 def _as_map(rows: Tensor) -> Tensor:
     return rows.view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight.T + bias, with no gradient. The weight may be a transposed view."""
+    if has_onednn(x) and x.numel() and not torch.is_autocast_enabled("cpu"):
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
+
+
+def summed_outer_product(first: Tensor, second: Tensor) -> Tensor:
+    """(N, A) and (N, B) -> (A, B). oneDNN copies its left operand to transpose it, so that is the narrower one."""
+    return product(first.T, second.T) if first.shape[1] <= second.shape[1] else product(second.T, first.T).T
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        return product(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = context.saved_tensors
+        needs_x, needs_weight, needs_bias = context.needs_input_grad
+        rows = gradient.reshape(-1, len(weight)).contiguous()
+        return (
+            product(rows, weight.T).view(x.shape) if needs_x else None,
+            summed_outer_product(rows, x.reshape(len(rows), x.shape[-1]).contiguous()) if needs_weight else None,
+            rows.sum(dim=0) if needs_bias else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, gradients included."""
+    if has_onednn(x) and not torch.is_autocast_enabled("cpu"):
+        return _Linear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
+class Linear(torch.nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class FrozenLinear:
+    """A linear map whose weight is laid out for its kernel once."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.weight, self.bias = weight.contiguous(), bias
+        if has_onednn(weight):
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _TYPICAL_ROWS)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return product(x, self.weight, self.bias)

@@ -6,11 +6,13 @@ import os
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from extractors.errors import UserError
+
+Other = TypeVar("Other", bound="Settings")
 
 
 def flag(name: str) -> str:
@@ -27,6 +29,17 @@ class Settings:
         if value is not None and not low <= value <= high:
             allowed = f"at least {low}" if high == float("inf") else f"between {low} and {high}"
             raise UserError(f"{flag(name)} must be {allowed}, not {value}.")
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: value for field, value in values.items() if value != field.default}
+
+    def to(self, kind: type[Other], base: Mapping[str, Any] | None = None, **overrides: Any) -> Other:
+        """Other settings: `base`, under whichever of these were changed and apply there, under `overrides`."""
+        names = {field.name for field in dataclasses.fields(kind)}
+        options = {**(base or {}), **self.changed(), **overrides}
+        return kind.from_options({name: value for name, value in options.items() if name in names})
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:

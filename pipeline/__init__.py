@@ -6,9 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from extractors.errors import UserError
     from extractors.store.reader import FeatureStore
-    from pipeline.api import extract, load_detector
+    from pipeline.api import chat, evaluate, extract, load_detector, load_elmo, score, train, train_relations
 
-__all__ = ["FeatureStore", "UserError", "extract", "load_detector"]
+__all__ = [
+    "FeatureStore",
+    "UserError",
+    "chat",
+    "evaluate",
+    "extract",
+    "load_detector",
+    "load_elmo",
+    "score",
+    "train",
+    "train_relations",
+]
 _MODULES = {"FeatureStore": "extractors.store.reader", "UserError": "extractors.errors"}
 
 

@@ -1,21 +1,28 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
 import logging
+import os
 import signal
 import sys
 import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 from cyclopts.config import Dict
 
 from extractors.errors import UserError
-from workflows.settings import ExtractSettings
+from workflows.settings import (
+    ChatSettings,
+    EvaluateSettings,
+    ExtractSettings,
+    RelationTrainSettings,
+    TrainSettings,
+)
 
 app = App(
     name="pipeline",
-    help="Region features from raw images.",
+    help="Region features from raw images, and visual dialogue with KBGN.",
     default_parameter=Parameter(negative=(), consume_multiple=True),
     result_action="return_none",
 )
@@ -24,12 +31,72 @@ Flags = Parameter(name="*")
 
 @app.command
 def extract(*, settings: Annotated[ExtractSettings | None, Flags] = None) -> None:
-    """Turn images into a feature store. The same command resumes."""
+    """Turn images and dialogs into a feature store. The same command resumes."""
     from pipeline.reports import describe_extraction
     from workflows import extract as workflow
 
     settings = settings or ExtractSettings()
     print(describe_extraction(workflow.extract(settings), settings))
+
+
+@app.command
+def train(*, settings: Annotated[TrainSettings, Flags]) -> None:
+    """Train KBGN, from a store or straight from raw images. The same command resumes."""
+    from pipeline.reports import describe_training
+    from workflows import train as workflow
+
+    _print_once(describe_training(workflow.train(settings)))
+
+
+@app.command
+def train_relations(*, settings: Annotated[RelationTrainSettings, Flags]) -> None:
+    """Pre-train the relationship encoder on Visual Genome, GQA or VRD. The same command resumes."""
+    from pipeline.reports import describe_training
+    from workflows import train_relations as workflow
+
+    _print_once(describe_training(workflow.train_relations(settings)))
+
+
+@app.command
+def evaluate(run: Path, /, *, settings: Annotated[EvaluateSettings, Flags], json: bool = False) -> None:
+    """Rank each round's options with a trained run, and print the metrics."""
+    from pipeline.reports import describe_metrics
+    from workflows import evaluate as workflow
+
+    metrics = workflow.evaluate(run, settings)
+    _print_once(describe_metrics(metrics, as_json=json) or f"The ranks are in {settings.ranks}.")
+
+
+@app.command
+def score(*, ranks: Path, dialogs: Path, dense: Path | None = None, json: bool = False) -> None:
+    """Print the metrics of any model's ranks file, in EvalAI's format."""
+    from pipeline import api
+    from pipeline.reports import describe_metrics
+
+    print(describe_metrics(api.score(ranks, dialogs, dense), as_json=json))
+
+
+@app.command
+def chat(
+    run: Path,
+    /,
+    *,
+    image: Path | None = None,
+    method: Literal["generate", "rank"] | None = None,
+    beams: int = 5,
+    settings: Annotated[ChatSettings | None, Flags] = None,
+) -> None:
+    """Talk about a photo: one question on each line of input, and one answer on each line of output.
+
+    Parameters
+    ----------
+    method
+        Write answers by beam search, or rank the training answers. Default: generate, if the run can.
+    """
+    from pipeline.terminal_chat import converse
+    from workflows.chat import open_chat
+
+    converse(open_chat(run, image, settings or ChatSettings()), method, beams)
 
 
 @app.command
@@ -52,16 +119,17 @@ def verify(store: Path, /) -> None:
 
 @app.command
 def demo(*, out: Path = Path("demo")) -> None:
-    """Extract a few sample photos with detr-r50, and print what it found.
+    """Extract a few sample photos with detr-r50, train on a few dialogs about them, and answer a question.
 
     Parameters
     ----------
     out
-        The store to write.
+        The folder to write.
     """
     from pipeline.demo import run_demo
 
-    print(run_demo(out))
+    for line in run_demo(out):
+        print(line, flush=True)
 
 
 @app.meta.default
@@ -85,8 +153,18 @@ def _with_config(
     app(tokens)
 
 
+def _is_first_process() -> bool:
+    """Under torchrun, the others stay quiet."""
+    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK") == "0"
+
+
+def _print_once(result: str) -> None:
+    if _is_first_process():
+        print(result)
+
+
 def main() -> None:
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler() if _is_first_process() else logging.NullHandler()
     for package in ("pipeline", "workflows", "kbgn", "extractors"):
         logging.getLogger(package).addHandler(handler)
         logging.getLogger(package).setLevel(logging.INFO)

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -13,6 +13,7 @@ from typing import Any
 from extractors.devices import Hardware
 from extractors.disk import require_space
 from extractors.errors import UnusableImage, UserError
+from extractors.images.ids import image_id, is_meant, possible_ids
 from extractors.images.scan import scan
 from extractors.regions.files import find_detector_files
 from extractors.regions.given_boxes import GivenBoxes
@@ -66,7 +67,23 @@ class RegionJob:
         self.fingerprint = region_fingerprint(settings, self.detector_files, self.boxes)
         self.model = Model(partial(load_detector, settings, self.detector_files, hardware))
 
-    def run(self, store: StoreWriter, runner: Runner) -> RegionSummary:
+    def keep_named(self, names: Iterable[tuple[str, bool]]) -> None:
+        """Narrows the job to the images that some dialogs mean: each a name, and whether it is a VisDial number."""
+        by_id = defaultdict(list)
+        for name, numbered in set(names):
+            for possible in possible_ids(name):
+                by_id[possible].append((name, numbered))
+        self.files = [
+            file
+            for file in self.files
+            if any(is_meant(file.location, n, numbered=numbered) for n, numbered in by_id.get(image_id(file.path), ()))
+        ]
+
+    def open(self, store: StoreWriter) -> None:
+        """Refuses a store that was made with other settings."""
+        store.open_stage(REGIONS, self.fingerprint)
+
+    def run(self, store: StoreWriter, runner: Runner, *, later_bytes_per_image: int = 0) -> RegionSummary:
         settings = self.settings
         ledger = Ledger(store, self.fingerprint)
         if not settings.dry_run:
@@ -78,7 +95,7 @@ class RegionJob:
         )
         computed = len(plan.tasks)
         if not settings.dry_run:
-            require_space(store.path, needed)
+            require_space(store.path, needed + later_bytes_per_image * len(plan.tasks))
             computed = self._compute(ledger, plan, runner)
             self._require_few_failures(ledger, plan)
             if settings.prune:
@@ -92,10 +109,14 @@ class RegionJob:
         """This loads the model, so weights that no shard vouches for are checked before the images are hashed."""
         about = ledger.stage.about
         names = {"classes": self.detector_files.class_names, "attributes": self.detector_files.attribute_names}
-        if not (ledger.stage.shards and about) or any(given and given != about[kind] for kind, given in names.items()):
+        is_checked = ledger.stage.shards and names.keys() <= about.keys()
+        if not is_checked or any(given and given != about[kind] for kind, given in names.items()):
             labels = asdict(runner.ask(self.model, attrgetter("labels"), most_tasks=len(self.files)))
             kept = about if ledger.stage.shards else {}
             ledger.stage.about = {kind: found or kept.get(kind, []) for kind, found in labels.items()}
+        ledger.stage.about["files"] = (
+            {"weights": str(self.settings.weights.absolute())} if self.settings.weights else {}
+        )
 
     def _compute(self, ledger: Ledger, plan: RegionPlan, runner: Runner) -> int:
         """Runs the plan's tasks, and returns how many pictures were stored."""

@@ -1,56 +1,261 @@
-"""Everything that `extract` can be told."""
+"""Everything that the commands which run stages can be told."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from extractors.devices import Device, Precision
 from extractors.errors import UserError
 from extractors.regions.settings import RegionSettings
+from extractors.settings import Settings
+from extractors.text.settings import AUTO, TextSettings
+from kbgn.settings import LoopSettings, ModelSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExtractSettings(RegionSettings):
+class ClusterSettings(Settings):
+    """
+    Parameters
+    ----------
+    workers
+        Worker processes. Default: one per GPU, or one per 4 CPU cores.
+    stall_timeout
+        Seconds to wait for any sign of progress.
+    """
+
+    workers: int | None = None
+    stall_timeout: float = 1800
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_range("workers", 1)
+        self.require_range("stall_timeout", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(ClusterSettings, RegionSettings):
     """
     Parameters
     ----------
     images
         Folders, zip files, image files, or text files that list image paths.
-    out
-        The store to make or add to.
     exclude
         Pictures to leave out, such as a site's "photo removed" notice: a SHA-256, or a file that is a copy.
-    workers
-        Worker processes. Default: one per GPU, or one per 4 CPU cores.
     shard_size
         Most images per shard, which is also the most work that an interruption loses. Default: 512 on a GPU, else 64.
-    limit
-        Take only the first N images found.
     max_failure_share
         Fail if more than this share of the images is unusable.
-    stall_timeout
-        Seconds to wait for workers to start, or for any sign of progress.
-    dry_run
-        Print the counts and the disk space needed, and write nothing.
-    prune
-        Drop every image that is not among this run's --images.
     """
 
     images: tuple[Path, ...] = ()
-    out: Path = Path("features")
     exclude: tuple[str, ...] = ()
-    workers: int | None = None
     shard_size: int | None = None
-    limit: int | None = None
     max_failure_share: float = 0.5
-    stall_timeout: float = 1800
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_range("shard_size", 1, 4096)
+        self.require_range("max_failure_share", 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageSettings(TextSettings, ImageSettings):
+    """
+    Parameters
+    ----------
+    relations
+        A trained relationship encoder: the folder of `train-relations` or of a KBGN run. `extract` stores its edges,
+        and `train` holds it frozen. For `train`, also the --name of an import that had edges.
+    """
+
+    relations: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractSettings(StageSettings):
+    """
+    Parameters
+    ----------
+    dialogs
+        VisDial files, or your own dialogs as JSON Lines.
+    out
+        The store to make or add to.
+    limit
+        Take only the first N images found.
+    dry_run
+        Print the counts and the disk space needed, and write nothing.
+    prune
+        Drop every image that is not among this run's --images, and all text that is not its --dialogs'.
+    """
+
+    dialogs: tuple[Path, ...] = ()
+    out: Path = Path("features")
+    limit: int | None = None
     dry_run: bool = False
     prune: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_range("workers", 1)
-        self.require_range("shard_size", 1, 4096)
         self.require_range("limit", 1)
-        self.require_range("max_failure_share", 0, 1)
-        self.require_range("stall_timeout", 1)
         if self.prune and self.limit:
             raise UserError("--prune with --limit would drop every image past the limit. Use one or the other.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(StageSettings, LoopSettings, ModelSettings):
+    """
+    Parameters
+    ----------
+    train
+        The dialogs to learn from.
+    out
+        The run's folder. The same command resumes it.
+    features
+        The store. Whatever it lacks of the text, and of the dialogs' --images, is extracted first.
+    val
+        Dialogs to validate on after each epoch, which picks the best checkpoint.
+    val_dense
+        Their dense annotations, for NDCG.
+    init
+        Start from this run's best weights, with its model, vocabulary and edges.
+    train_dense
+        Learn from these dense annotations of --train, in place of its true answers.
+    drop_missing
+        Leave out the dialogs whose image is not in the store, in place of stopping.
+    limit
+        Learn from only the first N dialogs.
+    """
+
+    train: Path
+    out: Path
+    features: Path = Path("features")
+    val: Path | None = None
+    val_dense: Path | None = None
+    init: Path | None = None
+    train_dense: Path | None = None
+    drop_missing: bool = False
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_range("limit", 1)
+        if self.val_dense and not self.val:
+            raise UserError("--val-dense annotates the dialogs of --val. Give that file too.")
+        if self.init and self.init.resolve() == self.out.resolve():
+            raise UserError("--init and --out are the same folder. Choose a new --out, or leave out --init to resume.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInputSettings(StageSettings):
+    """The detector, word-vector and edge settings come from the run, so those flags only say where files now are.
+
+    Parameters
+    ----------
+    dialogs
+        The dialog file.
+    features
+        The store. Default: the one that the run was trained on.
+    decoder
+        Which decoder ranks, where the run has both. Default: disc.
+    checkpoint
+        The epoch that validated best, or the latest weights.
+    drop_missing
+        Leave out the dialogs whose image is not in the store, in place of stopping.
+    """
+
+    dialogs: Path
+    features: Path | None = None
+    decoder: Literal["disc", "gen"] | None = None
+    checkpoint: Literal["best", "last"] = "best"
+    drop_missing: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(RunInputSettings):
+    """
+    Parameters
+    ----------
+    dense
+        The dialogs' dense annotations, for NDCG.
+    ranks
+        Write the ranks to this file, in EvalAI's format.
+    """
+
+    dense: Path | None = None
+    ranks: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelationTrainSettings(ImageSettings, LoopSettings):
+    """
+    Parameters
+    ----------
+    annotations
+        Visual Genome's relationships.json, GQA's scene graphs, or VRD's annotations.
+    out
+        The encoder's folder. The same command resumes it.
+    features
+        The store for the annotated boxes' features. Default: `features` inside --out.
+    val
+        Annotations of other images, to report on. Default: a share of --annotations.
+    held_out
+        That share.
+    glove
+        Where the labels' vectors come from, as for `extract`. With none they are random.
+    width
+        Of an edge.
+    scale
+        What cosines are multiplied by to make logits.
+    max_objects
+        How many of the commonest object labels to learn.
+    max_predicates
+        The same for predicates.
+    """
+
+    annotations: Path
+    out: Path
+    features: Path | None = None
+    val: Path | None = None
+    held_out: float = 0.1
+    glove: str = AUTO
+    width: int = 512
+    scale: float = 10
+    max_objects: int = 1600
+    max_predicates: int = 320
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_range("held_out", 0, 0.9)
+        self.require_range("width", 2, 4096)
+        self.require_range("scale", 0.1, 100)
+        self.require_range("max_objects", 1)
+        self.require_range("max_predicates", 1)
+        if not self.images or self.boxes:
+            raise UserError("Name the annotated pictures with --images. Their boxes come from --annotations alone.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatSettings(Settings):
+    """
+    Parameters
+    ----------
+    caption
+        A line about the photo, as VisDial's dialogs start with.
+    checkpoint
+        The epoch that validated best, or the latest weights.
+    weights
+        Where the run's detector weights now are, if they were a local file and have moved.
+    elmo
+        The same for a contextual run's ELMo.
+    device
+        Where the models run.
+    precision
+        The detector's arithmetic.
+    """
+
+    caption: str = ""
+    checkpoint: Literal["best", "last"] = "best"
+    weights: Path | None = None
+    elmo: str = AUTO
+    device: Device = "auto"
+    precision: Precision = "auto"

@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from extractors.archives import read_json
 from extractors.errors import UnusableImage, UserError
 from extractors.images.ids import coco_number, normalised
 
@@ -80,13 +81,8 @@ def _short_name(path: str) -> str | int:
 
 
 def _read(path: Path) -> dict[str, ImageBoxes]:
-    try:
-        content = msgspec.json.decode(path.read_text("utf-8-sig"), type=_CocoFile, strict=False)
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise UserError(
-            f"--boxes: cannot read {path}: {error}.\nIt must be UTF-8 JSON in COCO's layout: `images` with id and "
-            "file_name, and `annotations` with image_id and bbox (x, y, width, height)."
-        ) from None
+    layout = "COCO's `images` with id and file_name, and `annotations` with image_id and bbox (x, y, width, height)"
+    content = read_json(path, _CocoFile, layout)
     corners: dict[str, list[tuple[float, ...]]] = {str(image.id): [] for image in content.images}
     for position, annotation in enumerate(content.annotations):
         if str(annotation.image_id) not in corners:

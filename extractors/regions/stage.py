@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -21,7 +21,7 @@ from extractors.regions.given_boxes import GivenBoxes, ImageBoxes
 from extractors.regions.results import PER_REGION, Regions
 from extractors.regions.settings import DETECTORS, FEATURE_WIDTH, GRID_SIDE, DetectorSettings, RegionSettings
 from extractors.store.index import Entry, entry_columns
-from extractors.store.manifest import Fingerprint, ShardInfo
+from extractors.store.manifest import Fingerprint, ShardInfo, Stage
 from extractors.store.shards import ShardTarget, file_sha256
 
 if TYPE_CHECKING:
@@ -77,6 +77,16 @@ def region_fingerprint(settings: RegionSettings, files: DetectorFiles, boxes: Gi
             "store_dtype": settings.store_dtype,
         },
     }
+
+
+def region_options(stage: Stage) -> dict[str, Any]:
+    """The settings that make more rows like this stage's."""
+    made_with = stage.fingerprint.get("feature_space", {}) | stage.fingerprint.get("selection", {})
+    kept = ("detector", "min_size", "max_size", "ignore_orientation", "regions", "proposals", "store_dtype")
+    options = {name: made_with[name] for name in kept if made_with.get(name) is not None}
+    if options.get("detector") == "detr-r50":
+        options.pop("proposals", None)
+    return options | stage.about.get("files", {})
 
 
 def row_bytes(settings: RegionSettings, regions: int) -> int:
@@ -146,12 +156,18 @@ def _prepare(task: RegionTask, detector: Detector, options: DecodeOptions) -> _P
     return _Prepared(task, network_input, picture.orientation, picture.truncated)
 
 
+def as_stored(regions: Regions, store_dtype: str) -> Regions:
+    if not all(np.abs(array).max(initial=0) <= np.finfo(store_dtype).max for array in (regions.features, regions.grid)):
+        raise UnusableImage("non_finite", f"its features do not fit in {store_dtype}; try --store-dtype float32")
+    return replace(regions, features=regions.features.astype(store_dtype), grid=regions.grid.astype(store_dtype))
+
+
 def _row(image: _Prepared, regions: Regions, store_dtype: str) -> dict[str, np.ndarray] | UnusableImage:
-    row = {name: array for name in PER_REGION if (array := getattr(regions, name)) is not None}
-    for name, array in (("features", regions.features), ("grid", regions.grid)):
-        if not np.abs(array).max(initial=0) <= np.finfo(store_dtype).max:  # h5py would store infinity in silence.
-            return UnusableImage("non_finite", f"its features do not fit in {store_dtype}; try --store-dtype float32")
-        row[name] = array.astype(store_dtype)
+    try:
+        regions = as_stored(regions, store_dtype)
+    except UnusableImage as error:
+        return error
+    row = {name: array for name in (*PER_REGION, "grid") if (array := getattr(regions, name)) is not None}
     return row | {
         "image_size": np.array(regions.image_size, np.int32),
         "num_regions": np.array(regions.num_regions, np.int32),

@@ -27,8 +27,8 @@ class DamagedFile(UserError):
 
     def __str__(self) -> str:
         return (
-            f"{self.path} is missing or damaged ({self.problem}). Restore it from a copy, or delete it and run "
-            "`pipeline extract` again, which rebuilds only what it held."
+            f"{self.path} is missing or damaged ({self.problem}). Restore it from a copy, or run `pipeline verify` and "
+            "then `pipeline extract` again, which rebuilds only what it held."
         )
 
 

@@ -80,3 +80,12 @@ def differences(stored: Fingerprint, wanted: Fingerprint) -> list[str]:
         for name in first | second
         if first.get(name) != second.get(name)
     ]
+
+
+def require_same_features(what: str, made_for: dict[str, Any], given: dict[str, Any]) -> None:
+    """Features of the same shape from another detector would run without complaint, and score far worse."""
+    if lines := differences({"": made_for}, {"": given}):
+        raise UserError(
+            f"{what} was made with other features than these:\n" + "\n".join(lines) + "\n"
+            "Use the same detector, weights and sizes, with a new store if need be."
+        )

@@ -10,11 +10,11 @@ import numpy as np
 from extractors.errors import UserError
 from extractors.images.files import join
 from extractors.images.ids import image_id as id_of_file
-from extractors.images.ids import normalised
-from extractors.regions.results import PER_REGION, Regions
+from extractors.images.ids import is_meant, normalised, possible_ids
+from extractors.regions.results import PER_REGION
 from extractors.store.hdf5 import DamagedFile, open_file, read_column
 from extractors.store.index import INDEX, REGIONS
-from extractors.store.manifest import Stage, read_manifest
+from extractors.store.manifest import Manifest, Stage, read_manifest
 from extractors.store.shards import ShardReader
 from extractors.store.skipped import read_skipped
 
@@ -27,13 +27,27 @@ class ImageNotFound(UserError, KeyError):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class StoredImage(Regions):
+class StoredImage:
+    """The arrays are those of `Regions`. Imported features have only the ones that their file had."""
+
+    features: np.ndarray
+    boxes: np.ndarray | None = None
+    classes: np.ndarray | None = None
+    scores: np.ndarray | None = None
+    attributes: np.ndarray | None = None
+    attribute_scores: np.ndarray | None = None
+    grid: np.ndarray | None = None
+    image_size: tuple[int, int]  # 0, 0 if an imported file did not give it.
     image_id: str
     path: str  # Relative to `source`, the folder or zip where the file was last seen.
     source: str
     sha256: str
     orientation: int
     truncated: bool
+
+    @property
+    def num_regions(self) -> int:
+        return len(self.features)
 
 
 class FeatureStore:
@@ -42,9 +56,9 @@ class FeatureStore:
     It takes no lock and holds no file open, so it can be handed to DataLoader workers, forked or spawned.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], manifest: Manifest | None = None) -> None:
         self.path = Path(path).expanduser().absolute()
-        self.manifest = read_manifest(self.path)
+        self.manifest = manifest or read_manifest(self.path)
         stage = self.manifest.stages.get(REGIONS, Stage({}))
         self.feature_space = stage.fingerprint.get("feature_space", {})
         self.class_names: list[str] = stage.about.get("classes", [])
@@ -84,6 +98,12 @@ class FeatureStore:
         matches = exact or [at for at in candidates if normalised(self.location(at)).endswith(ending)]
         return self.at(self._only_picture(matches, os.fspath(path)))
 
+    def find(self, name: str, *, numbered: bool = False) -> int | None:
+        """The position of the image that a dialog means by this id or file name."""
+        candidates = (position for image_id in possible_ids(name) for position in self._positions(image_id))
+        meant = [position for position in candidates if is_meant(self.location(position), name, numbered=numbered)]
+        return self._only_picture(meant, name) if meant else None
+
     def position(self, image_id: int | str) -> int:
         return self._only_picture(self._positions(image_id), str(image_id))
 
@@ -113,6 +133,14 @@ class FeatureStore:
         if row >= len(shard.columns["key"]) or shard.columns["key"][row] != self._index["key"][position]:
             raise DamagedFile(shard.path, "it does not hold the picture that the index expects")
         return shard, row
+
+    def row_key(self, position: int) -> bytes:
+        """Names the picture and the very features stored for it, which a rebuilt shard may round differently."""
+        shard, row = self.locate(position)
+        return b"%s-%016x" % (shard.columns["key"][row], shard.row_arrays["features"].hashes[row])
+
+    def padded_regions(self, position: int) -> int:
+        return self.locate(position)[0].row_arrays["features"].shape[0]
 
     def unfinished(self) -> int:
         """How many files an interrupted or running extraction has neither stored nor skipped yet."""
@@ -144,7 +172,7 @@ class FeatureStore:
             names = "\n".join(sorted(f"  {self.location(position)}" for position in pictures.values()))
             raise UserError(
                 f"{asked!r} names {len(pictures)} different pictures in {self.path}:\n{names}\n"
-                "Choose one with by_path(), or drop the others with `pipeline extract --prune`."
+                "Choose one by its path (in Python, with by_path), or drop the others with `pipeline extract --prune`."
             )
         for skip in read_skipped(self.path):
             if asked in (id_of_file(skip.path), skip.path):

@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from extractors.disk import write_atomically
+from extractors.errors import UserError
 from extractors.store.hdf5 import ROW_HASHES, DamagedFile, digest, encode_file, open_file, read_column
 from extractors.store.manifest import FORMAT, Fingerprint, ShardInfo, require_known_format
 
@@ -39,8 +40,11 @@ class ShardTarget:
 
 
 def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def describe_shard(path: Path) -> tuple[Fingerprint, ShardInfo]:
@@ -51,8 +55,9 @@ def describe_shard(path: Path) -> tuple[Fingerprint, ShardInfo]:
         fingerprint = json.loads(attributes["fingerprint"])
         columns = [name for name in file if name != ROW_HASHES and ROW_HASHES in file[name].attrs]
     shard, count = ShardReader(path, columns), int(attributes["rows"])
-    for row in range(count if shard.row_arrays else 0):
-        shard.read(row, shard.row_arrays)
+    for name, array in shard.row_arrays.items():
+        for row in range(len(array.hashes)):
+            shard.read(row, [name])
     info = ShardInfo(file_sha256(path), path.stat().st_size, count, attributes["device"], attributes["precision"])
     return fingerprint, info
 

@@ -1,6 +1,8 @@
 """Checking a whole store against its checksums."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from extractors.prefetch import usable_cores
@@ -14,10 +16,14 @@ def find_damage(path: Path) -> list[DamagedFile]:
     """Every file that is not what the manifest and the index say it is."""
 
     def check(name: str, info: ShardInfo) -> DamagedFile | None:
-        try:
-            return None if file_sha256(path / name) == info.sha256 else DamagedFile(path / name, "wrong checksum")
-        except OSError as error:
-            return DamagedFile(path / name, str(error.strerror))
+        shard = path / name
+        if not shard.exists():
+            return DamagedFile(shard, "no such file")
+        if file_sha256(shard) == info.sha256:
+            return None
+        with suppress(OSError):
+            os.utime(shard)  # The next writer checks the shards that are newer than the manifest.
+        return DamagedFile(shard, "wrong checksum")
 
     shards = {name: info for stage in read_manifest(path).stages.values() for name, info in stage.shards.items()}
     with ThreadPoolExecutor(usable_cores()) as pool:

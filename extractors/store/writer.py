@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
-
-from extractors.disk import TEMPORARY_SUFFIX, explaining_write_errors
+from extractors.disk import exclusive, explaining_write_errors, remove_partial_files
 from extractors.errors import UserError
 from extractors.store.hdf5 import DamagedFile
 from extractors.store.manifest import (
@@ -19,7 +17,7 @@ from extractors.store.manifest import (
     read_manifest,
     write_manifest,
 )
-from extractors.store.shards import describe_shard
+from extractors.store.shards import describe_shard, file_sha256
 
 log = logging.getLogger(__name__)
 
@@ -28,26 +26,45 @@ class StoreWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = read_manifest(path) if (path / MANIFEST).exists() else Manifest()
+        self._damaged = [shard for stage in self.manifest.stages.values() for shard in self._unlist_damaged(stage)]
+
+    def _unlist_damaged(self, stage: Stage) -> list[Path]:
+        """Only a shard that was touched after the manifest was written is read to see if it is still whole."""
+        saved = (self.path / MANIFEST).stat().st_mtime_ns
+        damaged = []
+        for shard, info in list(stage.shards.items()):
+            path = self.path / shard
+            status = path.stat() if path.exists() else None
+            if status and status.st_size == info.bytes:  # noqa: SIM102
+                if status.st_mtime_ns < saved or file_sha256(path) == info.sha256:
+                    continue
+            log.warning("%s is missing or damaged, so what it held will be computed again.", path)
+            del stage.shards[shard]
+            damaged += [path] if status else []
+        return damaged
+
+    def set_damaged_shards_aside(self) -> None:
+        """Under a name that no reader of *.h5 will pick up."""
+        for path in self._damaged:
+            with explaining_write_errors(path):
+                path.rename(path.with_suffix(".damaged"))
 
     def open_stage(self, name: str, fingerprint: Fingerprint) -> Stage:
         """The stage as it really is on the disk. Refuses one that was made with other weights or settings."""
         stage = self.manifest.stages.get(name)
         if stage is None or not stage.shards:
             stage = self.manifest.stages[name] = Stage(fingerprint, stage.about if stage else {})
-        self._require_same(stage.fingerprint, fingerprint)
+        self._require_same(name, stage.fingerprint, fingerprint)
         on_disk = {f"{name}/{path.name}": path for path in sorted((self.path / name).glob("[!.]*.h5"))}
-        for shard, info in list(stage.shards.items()):
-            if shard not in on_disk or on_disk[shard].stat().st_size != info.bytes:
-                log.warning("%s is missing or cut short, so what it held will be computed again.", self.path / shard)
-                del stage.shards[shard]
         for shard, path in on_disk.items():
-            if shard not in stage.shards:  # Renamed into place just before a crash, or restored by the user.
+            if shard not in stage.shards and path not in self._damaged:
+                # Renamed into place just before a crash, or restored by the user.
                 try:
                     made_with, stage.shards[shard] = describe_shard(path)
                 except DamagedFile as error:
                     log.warning("%s is not a whole shard (%s). It is not used; delete it.", path, error.problem)
                 else:
-                    self._require_same(made_with, fingerprint)
+                    self._require_same(name, made_with, fingerprint)
         return stage
 
     def save_manifest(self) -> None:
@@ -62,32 +79,32 @@ class StoreWriter:
             with explaining_write_errors(self.path / shard):
                 (self.path / shard).unlink(missing_ok=True)
 
-    def remove_partial_files(self) -> None:
-        for folder in (self.path, *(self.path / name for name in self.manifest.stages)):
-            for partial in folder.glob(f".*{TEMPORARY_SUFFIX}"):
-                with suppress(OSError):
-                    partial.unlink()
+    def delete_stage(self, name: str) -> None:
+        stage = self.manifest.stages.pop(name)
+        self.delete_shards(stage, list(stage.shards))
+        with suppress(OSError):  # Not if it holds anything else.
+            (self.path / name).rmdir()
 
-    def _require_same(self, stored: Fingerprint, wanted: Fingerprint) -> None:
+    def remove_partial_files(self) -> None:
+        for name in self.manifest.stages:
+            remove_partial_files(self.path / name)
+
+    def _require_same(self, name: str, stored: Fingerprint, wanted: Fingerprint) -> None:
         if lines := differences(stored, wanted):
             raise UserError(
                 f"{self.path} was made with other weights or settings than this run's:\n"
                 + "\n".join(lines)
-                + "\nUse the store's settings to add to it, or choose a new --out folder."
+                + f"\nUse the store's settings to add to it, choose a new --out, or delete {self.path / name}."
             )
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[StoreWriter]:
-    """Holds the store's lock, which the system releases if this process dies."""
-    with ExitStack() as stack:
-        with explaining_write_errors(path):
-            path.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(filelock.FileLock(path / ".lock", timeout=0))
-            except filelock.Timeout:
-                raise UserError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
+    with exclusive(path):
         writer = StoreWriter(path)
+        writer.set_damaged_shards_aside()
         writer.remove_partial_files()
-        stack.callback(writer.remove_partial_files)
-        yield writer
+        try:
+            yield writer
+        finally:
+            writer.remove_partial_files()

@@ -1,0 +1,1 @@
+"""The relationship encoder, its annotations, and the stage that stores its edges."""

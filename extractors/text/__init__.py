@@ -1,0 +1,1 @@
+"""Dialog files, their tokens, and word vectors from GloVe and ELMo."""

@@ -1,0 +1,1 @@
+"""From a store and a dialog file to the batches that the model takes."""

@@ -1,0 +1,1 @@
+"""One training loop, and the two things that it trains: KBGN and the relationship encoder."""
