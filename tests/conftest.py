@@ -50,3 +50,21 @@ def server(tmp_path):
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield SimpleNamespace(url=f"http://127.0.0.1:{http.server_port}", folder=folder, requests=requests)
         http.shutdown()
+
+
+@pytest.fixture(scope="session")
+def elmo_folder(tmp_path_factory):
+    from tests.seeded import seeded_elmo
+
+    return seeded_elmo(tmp_path_factory.mktemp("elmo"))
+
+
+@pytest.fixture
+def inline(monkeypatch):
+    """Stages run in this process, with the fake detector. Gives the options that choose its weights."""
+    from tests.fakes import WEIGHTS, FakeDetector, InlineRunner
+    from workflows import extract
+
+    monkeypatch.setattr(extract, "Runner", lambda *_: InlineRunner())
+    monkeypatch.setattr(extract, "RegionJob", partial(extract.RegionJob, load_detector=FakeDetector))
+    return {"weights": WEIGHTS, "device": "cpu"}

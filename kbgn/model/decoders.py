@@ -12,7 +12,7 @@ from kbgn.model.config import ModelConfig
 from kbgn.model.lstm import LAYERS, TreeLSTM
 from kbgn.model.words import Words
 
-_LOGITS_PER_PASS = {"cpu": 1 << 22, "cuda": 1 << 28}
+_CPU_LOGITS_PER_PASS, _GPU_LOGITS_PER_PASS = 1 << 22, 1 << 28
 
 
 def _at_least_float32(tensor: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ class GenerativeDecoder(nn.Module):
     def log_probabilities(self, words: Words, knowledge: Tensor, replies: Replies) -> Tensor:
         """Of each reply's tokens and its end, summed: (R, D) -> (replies,)."""
         states = self.dropout(self.lstm(words(replies.tree.words), replies.tree, knowledge))
-        step = max(1, _LOGITS_PER_PASS[states.device.type] // self.output.out_features)
+        step = max(1, (_CPU_LOGITS_PER_PASS if states.is_cpu else _GPU_LOGITS_PER_PASS) // self.output.out_features)
         # The softmax's denominator is the costly part, and is taken once for each distinct prefix.
         totals = torch.cat([_at_least_float32(self.output(part)).logsumexp(dim=1) for part in states.split(step)])
         chosen = F.embedding(replies.node, states) * F.embedding(replies.target, self.output.weight)
