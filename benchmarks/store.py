@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import print_table, sample, seconds
-from extractors.devices import Hardware
 from extractors.regions.results import Labels, Regions
-from extractors.store.index import REGIONS, Entry, entry_columns
+from extractors.store.hdf5 import texts
+from extractors.store.index import REGIONS, new_entries
 from extractors.store.ledger import Ledger
+from extractors.store.region_shards import image_facts, write_region_shard
 from extractors.store.shards import ShardTarget
 from extractors.store.writer import writing
 from pipeline import FeatureStore
-from workflows.cluster import LocalCluster
+from workflows.extract import run_regions
 from workflows.regions import RegionJob
-from workflows.runner import Runner
 from workflows.settings import ExtractSettings
 
-CPU = Hardware("cpu", "float32")
 COPIES = 8  # Of each sample photo, made distinct by bytes after its end.
 
 
@@ -43,42 +42,43 @@ class NoModel:
         return [Regions(image_size=pixels.shape[1::-1], **self.arrays) for pixels in batch]
 
 
-def write_store(path, count, features, shard_size=512):
-    """A store of `count` COCO-named images whose rows are all `features`."""
+def write_store(path, names, row_of, feature_space=None, shard_size=512):
+    """A store with no detector behind it. `row_of(number)` gives an image's arrays, and perhaps its `size`."""
+    fingerprint = {"feature_space": feature_space or {"detector": "none"}, "selection": {}}
+    keys = np.array([hashlib.sha256(name.encode()).digest() for name in names], "S32")
+    entries = new_entries(texts(["/generated"] * len(names)), texts(names), sha256=keys, key=keys)
     with writing(path) as store:
-        ledger = Ledger(store, {})
-        for start in range(0, count, shard_size):
-            entries = []
-            for number in range(start, min(count, start + shard_size)):
-                key = hashlib.sha256(str(number).encode()).hexdigest()
-                entries.append(Entry("/coco", f"train2014/COCO_train2014_{number:012d}.jpg", key, key, 0, 0, 0))
-            rows = len(entries)
-            columns = entry_columns(entries) | {
-                "image_size": np.full((rows, 2), 600),
-                "num_regions": np.full(rows, 36),
-                "orientation": np.ones(rows),
-                "truncated": np.zeros(rows, bool),
-            }
-            arrays = {name: np.broadcast_to(array, (rows, *array.shape)) for name, array in features.items()}
-            shard = ShardTarget(path, REGIONS, {}, "cpu", "float32").write(rows, columns, arrays)
-            ledger.add_shard(*shard, [entry.key for entry in entries])
-            ledger.entries |= {entry.location: entry for entry in entries}
+        ledger, target = Ledger(store, fingerprint), ShardTarget(path, REGIONS, fingerprint, "cpu", "float32")
+        for start in range(0, len(names), shard_size):
+            rows = [dict(row_of(number)) for number in range(start, min(len(names), start + shard_size))]
+            rows = [image_facts(row.pop("size", (600, 600)), len(row["features"])) | row for row in rows]
+            part = slice(start, start + shard_size)
+            ledger.add_shard(*write_region_shard(target, entries[part], rows), keys[part])
+        ledger.add_entries(entries)
         ledger.commit()
+    return path
+
+
+def coco_names(numbers):
+    return [f"train2014/COCO_train2014_{number:012d}.jpg" for number in numbers]
 
 
 def extract_with_no_model(source):
     from benchmarks.store import NoModel  # By a name that workers can import.
 
-    with tempfile.TemporaryDirectory() as out, writing(Path(out)) as store, LocalCluster(CPU) as cluster:
-        settings = ExtractSettings(images=(source,), weights=Path(__file__), shard_size=512)
-        assert not RegionJob(settings, CPU, NoModel).run(store, Runner(cluster, 60)).skipped
+    with tempfile.TemporaryDirectory() as out:
+        settings = ExtractSettings(
+            images=(source,), out=Path(out), weights=Path(__file__), shard_size=512, device="cpu"
+        )
+        run_regions(RegionJob(settings, NoModel))
 
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         store, folder, archive = (Path(scratch) / name for name in ("store", "photos", "photos.zip"))
         shapes = {"features": (36, 2), "grid": (8, 8, 1), "boxes": (36, 4), "scores": 36, "classes": 36}
-        write_store(store, 130_000, {name: np.ones(shape, np.float16) for name, shape in shapes.items()})
+        row = {name: np.ones(shape, np.float16) for name, shape in shapes.items()}
+        write_store(store, coco_names(range(130_000)), lambda _: row)
         opening = seconds(lambda: FeatureStore(store)[129_999], 3)
 
         folder.mkdir()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 
 from extractors.errors import UserError
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 Batch = TypeVar("Batch")
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "float32", "float16"]
+# The Docker image sets this to cuda, so that a forgotten --gpus is an error and not a month on the CPU.
+DEFAULT_DEVICE = cast(Device, os.environ.get("KBGN_DEVICE", "auto"))
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,12 @@ class Hardware:
     device: Literal["cpu", "cuda"]
     precision: Literal["float32", "float16"]
     gpus: int = 0
+
+    @classmethod
+    def of(cls, gpus: int, precision: Precision) -> Hardware:
+        if precision == "auto":
+            precision = "float16" if gpus else "float32"
+        return cls("cuda" if gpus else "cpu", precision, gpus)
 
     def __str__(self) -> str:
         where = f"cuda ({self.gpus} GPU{'s' * (self.gpus > 1)})" if self.gpus else "cpu"
@@ -42,15 +51,15 @@ def count_gpus() -> int:
 
 
 def choose_hardware(device: Device, precision: Precision) -> Hardware:
+    if device not in get_args(Device):
+        raise UserError(f"The device must be auto, cpu or cuda, not {device!r}. Check --device and KBGN_DEVICE.")
     gpus = 0 if device == "cpu" else count_gpus()
     if device == "cuda" and not gpus:
         raise UserError(
-            "--device cuda was asked for, but torch sees no GPU. Check `nvidia-smi`, CUDA_VISIBLE_DEVICES and "
-            "that torch is a CUDA build, or pass --device cpu."
+            "--device cuda was asked for, but torch sees no GPU. Check `nvidia-smi`, CUDA_VISIBLE_DEVICES, "
+            "Docker's --gpus, and that torch is a CUDA build, or pass --device cpu."
         )
-    if precision == "auto":
-        precision = "float16" if gpus else "float32"
-    return Hardware("cuda" if gpus else "cpu", precision, gpus)
+    return Hardware.of(gpus, precision)
 
 
 def upload(tensor: Tensor, target: device) -> Tensor:

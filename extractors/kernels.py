@@ -83,18 +83,18 @@ class _Linear(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = context.saved_tensors
         needs_x, needs_weight, needs_bias = context.needs_input_grad
-        rows = gradient.reshape(-1, len(weight)).contiguous()
+        gradient = gradient.contiguous()
         return (
-            product(rows, weight.T).view(x.shape) if needs_x else None,
-            summed_outer_product(rows, x.reshape(len(rows), x.shape[-1]).contiguous()) if needs_weight else None,
-            rows.sum(dim=0) if needs_bias else None,
+            product(gradient, weight.T) if needs_x else None,
+            summed_outer_product(gradient, x) if needs_weight else None,
+            gradient.sum(dim=0) if needs_bias else None,
         )
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, gradients included."""
     if has_onednn(x) and not torch.is_autocast_enabled("cpu"):
-        return _Linear.apply(x, weight, bias)
+        return _Linear.apply(x.reshape(-1, x.shape[-1]).contiguous(), weight, bias).view(*x.shape[:-1], len(weight))
     return F.linear(x, weight, bias)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from extractors.devices import Device, choose_hardware
+from extractors.devices import DEFAULT_DEVICE, Device, choose_hardware
 from extractors.errors import UserError
-from extractors.regions.files import find_detector_files
+from extractors.regions.files import find_detector
 from extractors.regions.settings import DetectorSettings
 from workflows.settings import ChatSettings, EvaluateSettings, ExtractSettings, RelationTrainSettings, TrainSettings
 
@@ -34,13 +34,13 @@ def load_detector(name: str = "frcnn-r101-vg", **options: Any) -> Detector:
     """A detector in this process. Call it on a list of images to get each one's regions."""
     settings = DetectorSettings.from_options({"detector": name, **options})
     hardware = choose_hardware(settings.device, settings.precision)
-    files = find_detector_files(settings)
+    settings, files = find_detector(settings)
     from extractors.regions.detector import Detector
 
     return Detector(settings, files, hardware)
 
 
-def load_elmo(source: PathLike = "original", device: Device = "auto") -> Elmo:
+def load_elmo(source: PathLike = "original", device: Device = DEFAULT_DEVICE) -> Elmo:
     """ELMo by name or from a folder. Call it on lists of tokens to get (sentences, 3, tokens, width)."""
     from extractors.text.elmo import Elmo
     from extractors.text.sources import ElmoSource

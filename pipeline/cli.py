@@ -8,9 +8,10 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App, Parameter, validators
 from cyclopts.config import Dict
 
+from extractors.devices import DEFAULT_DEVICE, Device
 from extractors.errors import UserError
 from workflows.settings import (
     ChatSettings,
@@ -115,6 +116,63 @@ def verify(store: Path, /) -> None:
     if damage := find_damage(store):
         raise UserError("\n".join(map(str, damage)))
     print(f"{store} is whole.")
+
+
+@app.command
+def scheduler(
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8786,
+    tls: Path | None = None,
+    insecure: bool = False,
+    worker_ttl: float = 300,
+) -> None:
+    """Run a dask scheduler for `pipeline worker` and `--scheduler`, and print its address.
+
+    Parameters
+    ----------
+    host
+        Where to listen. Anywhere but loopback needs --tls or --insecure.
+    tls
+        A folder for the certificate and key, which are made if it has none. Workers and runs must be able to read it.
+    insecure
+        Let anyone who can reach the port run code.
+    worker_ttl
+        Seconds of silence after which a worker counts as dead.
+    """
+    from workflows.clusters.services import serve_scheduler
+
+    serve_scheduler(host, port, tls, insecure, worker_ttl)
+
+
+@app.command
+def worker(
+    address: str,
+    /,
+    *,
+    tls: Path | None = None,
+    insecure: bool = False,
+    device: Device = DEFAULT_DEVICE,
+    workers: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    wait: float = 300,
+    name: Annotated[str | None, Parameter(show=False)] = None,
+) -> None:
+    """Work for a scheduler, with one process per GPU. A process that dies is started again.
+
+    Parameters
+    ----------
+    tls
+        The folder of the scheduler's certificate and key.
+    insecure
+        Join a scheduler on another machine without TLS.
+    workers
+        Processes. Default: one per GPU, or one per 4 CPU cores.
+    wait
+        Seconds to keep trying to reach the scheduler.
+    """
+    from workflows.clusters.services import serve_workers
+
+    serve_workers(address, tls=tls, insecure=insecure, device=device, count=workers, wait=wait, name=name)
 
 
 @app.command

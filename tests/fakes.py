@@ -59,15 +59,17 @@ class FakeDetector:
 class InlineRunner:
     """Runs the tasks in this process, and can be interrupted once a task has written its shard."""
 
+    hardware = Hardware("cpu", "float32")
+
     def __init__(self, interrupt_after=None):
         self.interrupt_after = interrupt_after
 
     def ask(self, model, question, **_):
         return question(model.load())
 
-    def run(self, model, task, items, *, task_size, unit):
+    def run(self, model, task, items, *, task_size, unit, pack=list):
         for number, start in enumerate(range(0, len(items), task_size)):
-            result = task(model.load(), items[start : start + task_size], lambda _: None)
+            result = task(model.load(), pack(items[start : start + task_size]), lambda _: None)
             if number == self.interrupt_after:
                 raise KeyboardInterrupt
             yield result
@@ -76,7 +78,7 @@ class InlineRunner:
 def fake_extract(images, out, interrupt_after=None, **options):
     """The region stage in this process. Returns its summary, and how many pictures the detector saw."""
     settings = ExtractSettings.from_options({"images": images, "out": out, "weights": WEIGHTS} | options)
-    job = RegionJob(settings, Hardware("cpu", "float32"), FakeDetector)
+    job = RegionJob(settings, FakeDetector)
     before = FakeDetector.calls
     with writing(Path(out)) as store:
         summary = job.run(store, InlineRunner(interrupt_after))

@@ -5,7 +5,7 @@ from pathlib import Path
 from extractors.devices import choose_hardware
 from extractors.errors import UserError
 from extractors.regions.detector import Detector, ImageLike
-from extractors.regions.files import find_detector_files
+from extractors.regions.files import find_detector
 from extractors.regions.settings import RegionSettings
 from extractors.regions.stage import as_stored, region_fingerprint
 from extractors.store.manifest import require_same_features
@@ -29,8 +29,7 @@ def open_chat(folder: Path, image: ImageLike | None, settings: ChatSettings) -> 
         if image is None:
             raise UserError("Name the photo to talk about with --image.")
         run.require_detector(has_boxes=False)
-        detection = settings.to(RegionSettings, run.record.sources["regions"])
-        files = find_detector_files(detection)
+        detection, files = find_detector(settings.to(RegionSettings, run.record.sources["regions"]))
         feature_space = region_fingerprint(detection, files, None)["feature_space"]
         require_same_features(f"The run {folder}", run.feature_space, feature_space)
         regions = as_stored(Detector(detection, files, hardware)([image])[0], detection.store_dtype)

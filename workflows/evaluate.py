@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from extractors.devices import Hardware, choose_hardware
+from extractors.devices import choose_hardware
 from extractors.disk import require_output_file
 from extractors.errors import UserError
 from extractors.store.manifest import differences, require_same_features
@@ -22,11 +22,11 @@ from workflows.settings import EvaluateSettings, ExtractSettings, RunInputSettin
 class RunInputs:
     """A dialog file as a finished run needs it. Making one reads the text, and refuses another detector's features."""
 
-    def __init__(self, run: Run, settings: RunInputSettings, hardware: Hardware, processes: Processes) -> None:
+    def __init__(self, run: Run, settings: RunInputSettings, processes: Processes) -> None:
         self.run, self.settings, sources = run, settings, run.record.sources
         store = settings.features or Path(sources["features"])
         extraction = settings.to(ExtractSettings, sources["regions"], out=store, dialogs=())
-        self._inputs = inputs = Inputs(extraction, hardware, processes)
+        self._inputs = inputs = Inputs(extraction, processes)
         lines = differences({"": run.words}, {"": run.words | inputs.typed_words()})
         if lines or settings.relations:
             raise UserError("\n".join([*lines, "Word vectors and edges come from the run. Leave out those flags."]))
@@ -55,7 +55,7 @@ def evaluate(folder: Path, settings: EvaluateSettings) -> dict[str, float]:
         require_output_file(settings.ranks, settings.dialogs, settings.dense)
     with joined_processes(hardware) as processes:
         model = run.load_model(settings.checkpoint).to(processes.device)
-        inputs = RunInputs(run, settings, hardware, processes)
+        inputs = RunInputs(run, settings, processes)
         text = inputs.text.dialogs
         with_options = np.unique(text.dialog_of(np.flatnonzero(text.option_counts())))
         if not len(with_options):

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from extractors.devices import Hardware, choose_hardware
+from extractors.devices import choose_hardware
 from extractors.errors import UserError
 from extractors.store.manifest import read_manifest
 from extractors.store.writer import StoreWriter, writing
 from extractors.text.stored import TextSummary
-from workflows.cluster import LocalCluster
+from workflows.clusters.base import Cluster
+from workflows.clusters.local import LocalCluster
+from workflows.clusters.remote import RemoteCluster
+from workflows.clusters.slurm import SlurmCluster
 from workflows.regions import RegionJob, RegionSummary
 from workflows.runner import Runner
 from workflows.settings import ExtractSettings
@@ -33,38 +36,42 @@ class ExtractSummary:
     relations: RelationSummary | None
 
 
+def _cluster(settings: ExtractSettings) -> Cluster:
+    if settings.scheduler is None:
+        return LocalCluster(choose_hardware(settings.device, settings.precision), settings.workers)
+    return SlurmCluster(settings) if settings.scheduler == "slurm" else RemoteCluster(settings)
+
+
 @contextmanager
-def store_and_runner(settings: ExtractSettings, hardware: Hardware) -> Iterator[tuple[StoreWriter, Runner]]:
-    out = settings.out.absolute()
-    with (
-        nullcontext(StoreWriter(out)) if settings.dry_run else writing(out) as store,
-        LocalCluster(hardware, settings.workers) as cluster,
-    ):
-        yield store, Runner(cluster, settings.stall_timeout)
+def store_and_runner(settings: ExtractSettings) -> Iterator[tuple[StoreWriter, Runner]]:
+    out, cluster = settings.out.absolute(), _cluster(settings)
+    with nullcontext(StoreWriter(out)) if settings.dry_run else writing(out) as store, cluster:
+        yield store, Runner(cluster, settings)
 
 
 def run_regions(job: RegionJob) -> None:
-    if job.files:
-        with store_and_runner(job.settings, job.hardware) as (store, runner):
+    if len(job.files):
+        with store_and_runner(job.settings) as (store, runner):
             job.run(store, runner)
 
 
 def extract(settings: ExtractSettings) -> ExtractSummary:
     if not (settings.images or settings.dialogs or settings.relations):
         raise UserError("There is nothing to extract. Give --images, --dialogs or --relations.")
-    hardware = choose_hardware(settings.device, settings.precision)
-    regions = RegionJob(settings, hardware) if settings.images else None
-    text = TextJob(settings, settings.dialogs, hardware) if settings.dialogs else None
+    if settings.scheduler is None:
+        choose_hardware(settings.device, settings.precision)  # A missing GPU shows before any download.
+    regions = RegionJob(settings) if settings.images else None
+    text = TextJob(settings, settings.dialogs) if settings.dialogs else None
     relations = None
     if settings.relations:
         from workflows.relations import RelationJob  # It imports torch.
 
-        relations = RelationJob(Path(settings.relations).expanduser(), settings, hardware)
+        relations = RelationJob(Path(settings.relations).expanduser(), settings)
         if regions:
             relations.trained.require_features(regions.fingerprint["feature_space"])
         else:
             read_manifest(settings.out)
-    with store_and_runner(settings, hardware) as (store, runner):
+    with store_and_runner(settings) as (store, runner):
         # Every refusal comes before the first slow stage, and text, which is quick, before the detector.
         for job in (regions, relations):
             if job:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from extractors.errors import UserError
 from extractors.store.manifest import ShardInfo
@@ -12,7 +11,7 @@ from workflows.runner import Crashed
 _SAVE_SECONDS = 10
 
 
-def fill_stages(store: StoreWriter, results: Iterable[list[tuple[str, ShardInfo]] | Crashed[Any]]) -> None:
+def fill_stages(store: StoreWriter, results: Iterable[list[tuple[str, ShardInfo]] | Crashed]) -> None:
     """A crash between two saves loses nothing, since the next run adopts finished shards."""
     store.save_manifest()
     saved_at = time.monotonic()

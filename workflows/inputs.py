@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from extractors.devices import Hardware
 from extractors.errors import UserError
 from extractors.images.ids import IMPORTED
 from extractors.regions.stage import region_options
@@ -42,8 +41,8 @@ class Text(NamedTuple):
 class Inputs:
     """Under torchrun every process makes the same calls, and only the first extracts."""
 
-    def __init__(self, settings: ExtractSettings, hardware: Hardware, processes: Processes) -> None:
-        self.settings, self.hardware, self.processes = settings, hardware, processes
+    def __init__(self, settings: ExtractSettings, processes: Processes) -> None:
+        self.settings, self.processes = settings, processes
         self.sha256 = cache(file_sha256)
         self._regions: extract.RegionJob | None = None
 
@@ -88,7 +87,7 @@ class Inputs:
         """Checks --images and the weights, or else the store. Returns the feature space that the images will have."""
 
         def scan() -> dict[str, Any]:
-            self._regions = extract.RegionJob(self.settings, self.hardware)
+            self._regions = extract.RegionJob(self.settings)
             return self._regions.fingerprint["feature_space"]
 
         if self.settings.images:
@@ -147,8 +146,8 @@ class Inputs:
 
     def _extract_text(self, file: Path, settings: ExtractSettings, dialogs: TokenizedDialogs | None = None) -> None:
         def run() -> None:
-            job = TextJob(settings, [file], self.hardware)
-            with extract.store_and_runner(settings, self.hardware) as (store, runner):
+            job = TextJob(settings, [file])
+            with extract.store_and_runner(settings) as (store, runner):
                 if dialogs is None:
                     job.run(store, runner)
                 else:

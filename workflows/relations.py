@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from extractors.devices import Hardware
 from extractors.disk import human_bytes, require_space
 from extractors.errors import UserError
 from extractors.relations.inputs import RegionShape, require_graph_size
 from extractors.relations.stage import extract_relations, load_edge_worker
 from extractors.relations.stored import RELATIONS, StoredEdges, relation_fingerprint
-from extractors.relations.trained import TrainedEncoder
+from extractors.relations.trained import ENCODER_FILE, TrainedEncoder
 from extractors.store.manifest import Stage
 from extractors.store.reader import FeatureStore
 from extractors.store.shards import ShardTarget
@@ -37,8 +36,8 @@ class RelationSummary:
 class RelationJob:
     """It reads only the region shards, so it never runs the detector."""
 
-    def __init__(self, folder: Path, settings: ExtractSettings, hardware: Hardware) -> None:
-        self.folder, self.settings, self.hardware = folder.absolute(), settings, hardware
+    def __init__(self, folder: Path, settings: ExtractSettings) -> None:
+        self.folder, self.settings = folder.absolute(), settings
         self.trained = TrainedEncoder.load(folder)
         self.fingerprint = relation_fingerprint(self.trained.identity)
 
@@ -76,8 +75,11 @@ class RelationJob:
             raise UserError(
                 f"The stored edges have triples, and {self.folder} has no labels. Give the encoder's first folder."
             )
-        device = self.hardware.device
-        model = Model(partial(load_edge_worker, self.folder, self.trained.identity, store.path, device))
+        device = runner.hardware.device if missing else "cpu"
+        model = Model(
+            partial(load_edge_worker, self.folder, self.trained.identity, store.path, device),
+            (self.folder / ENCODER_FILE,),
+        )
         task = partial(extract_relations, ShardTarget(store.path, RELATIONS, self.fingerprint, device, "float32"))
         shard_size = settings.shard_size or max(1, _SHARD_BYTES // max(sizes, default=1))
         fill_stages(store, runner.run(model, task, missing, task_size=shard_size, unit="image"))

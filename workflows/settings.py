@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from extractors.devices import Device, Precision
+from extractors.devices import DEFAULT_DEVICE, Device, Precision
 from extractors.errors import UserError
 from extractors.regions.settings import RegionSettings
 from extractors.settings import Settings
@@ -18,18 +18,33 @@ class ClusterSettings(Settings):
     Parameters
     ----------
     workers
-        Worker processes. Default: one per GPU, or one per 4 CPU cores.
+        Worker processes, or SLURM jobs. Default: one per GPU, or one per 4 CPU cores; one job.
+    scheduler
+        The address of a running dask scheduler, or `slurm`. Default: a cluster on this machine.
+    tls
+        The folder of that scheduler's certificate and key.
+    sbatch
+        More options for each SLURM job, as in --sbatch="--partition=gpu --time=4:00:00".
+    worker_timeout
+        Seconds to wait while there is no worker.
     stall_timeout
         Seconds to wait for any sign of progress.
     """
 
     workers: int | None = None
+    scheduler: str | None = None
+    tls: Path | None = None
+    sbatch: str = ""
+    worker_timeout: float = 900
     stall_timeout: float = 1800
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_range("workers", 1)
+        self.require_range("worker_timeout", 1)
         self.require_range("stall_timeout", 1)
+        if self.sbatch and (self.scheduler != "slurm" or not self.sbatch.isprintable()):
+            raise UserError("--sbatch is one line of options for --scheduler slurm. Give both, or neither.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -257,5 +272,5 @@ class ChatSettings(Settings):
     checkpoint: Literal["best", "last"] = "best"
     weights: Path | None = None
     elmo: str = AUTO
-    device: Device = "auto"
+    device: Device = DEFAULT_DEVICE
     precision: Precision = "auto"

@@ -77,9 +77,7 @@ class _Training:
         )
 
         options = self.base.record.sources["regions"] if self.base and settings.init else {}
-        self.inputs = Inputs(
-            settings.to(ExtractSettings, options, out=settings.features, limit=None), hardware, processes
-        )
+        self.inputs = Inputs(settings.to(ExtractSettings, options, out=settings.features, limit=None), processes)
         self.recipe = settings.recipe(DENSE_RECIPE if settings.train_dense else Recipe())
         files = {name: getattr(settings, name) for name in ("train", "train_dense", "val", "val_dense")}
         self.fingerprint: Fingerprint = {

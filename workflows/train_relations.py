@@ -46,7 +46,7 @@ def train_relations(settings: RelationTrainSettings) -> TrainSummary:
         def prepare() -> GloveFile | None:
             stack.enter_context(exclusive(settings.out))
             write_atomically(settings.out / _BOXES, as_coco_boxes(train + val))
-            job = extract.RegionJob(settings.to(ExtractSettings, out=store, boxes=settings.out / _BOXES), hardware)
+            job = extract.RegionJob(settings.to(ExtractSettings, out=store, boxes=settings.out / _BOXES))
             job.keep_named((image.name, False) for image in train + val)
             if not job.files:
                 raise UserError(

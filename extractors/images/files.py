@@ -5,12 +5,16 @@ import os
 import stat
 import threading
 import zipfile
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from extractors.errors import UnusableImage
 from extractors.images.formats import SIGNATURE_BYTES, identify
+from extractors.tables import byte_column, first_of_each, hashed, table_of, values_of
 
 MAX_FILE_BYTES = 1 << 30
 _zip_lock = threading.Lock()
@@ -46,11 +50,52 @@ class ImageFile(msgspec.Struct, frozen=True, gc=False, array_like=True):
         except Exception as error:  # Each of zipfile's decompressors has errors of its own.
             raise UnusableImage("unreadable", str(getattr(error, "strerror", None) or error)) from error
 
-    def sha256(self) -> str:
+    def sha256(self) -> bytes:
         """The hash by which the picture is known. Refuses what is plainly no picture."""
         data = self.read()
         identify(data[:SIGNATURE_BYTES], self.path)
-        return hashlib.sha256(data).hexdigest()
+        return hashlib.sha256(data).digest()
+
+
+class ImageFiles:
+    """Many files as one table, with `ImageFile`'s fields and `place`, a hash of the location."""
+
+    def __init__(self, table: np.ndarray) -> None:
+        self.table = table
+
+    @classmethod
+    def of(cls, files: Sequence[ImageFile]) -> "ImageFiles":
+        names = {name: byte_column(os.fsencode(getattr(file, name)) for file in files) for name in ("source", "path")}
+        numbers = {
+            name: np.fromiter((getattr(file, name) for file in files), np.int64, len(files))
+            for name in ("size", "mtime", "stamp", "member")
+        }
+        return cls(table_of(**names, **numbers, place=hashed(file.location for file in files)))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __iter__(self) -> Iterator[ImageFile]:
+        for source, path, *numbers, _ in values_of(self.table):
+            yield ImageFile(os.fsdecode(source), os.fsdecode(path), *numbers)
+
+    def subset(self, index: np.ndarray | slice) -> "ImageFiles":
+        return ImageFiles(self.table[index])
+
+    def printable_names(self) -> list[np.ndarray]:
+        """The source and path columns as valid UTF-8."""
+        columns = (self.table[name] for name in ("source", "path"))
+        return [
+            column
+            if all(map(bytes.isascii, values_of(column)))
+            else byte_column(printable(os.fsdecode(name)).encode() for name in values_of(column))
+            for column in columns
+        ]
+
+    def samples(self) -> list[Path]:
+        """One file from each of the first few sources."""
+        files = self.subset(first_of_each(self.table["source"])[:16])
+        return [Path(file.source if file.member >= 0 else join(file.source, file.path)) for file in files]
 
 
 def join(source: str, path: str) -> str:

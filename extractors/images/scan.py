@@ -11,9 +11,12 @@ from io import FileIO
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from extractors.errors import UnusableImage, UserError
-from extractors.images.files import ImageFile, join
+from extractors.images.files import ImageFile, ImageFiles, join
 from extractors.images.formats import IMAGE_SUFFIXES, OTHER_SUFFIXES, SIGNATURE_BYTES, identify, suffix
+from extractors.tables import first_of_each
 
 log = logging.getLogger(__name__)
 
@@ -22,16 +25,15 @@ _UTF8_NAMES_FLAG = 0x800
 _MAX_LIST_BYTES = 1 << 30
 
 
-def scan(sources: Iterable[Path]) -> list[ImageFile]:
+def scan(sources: Iterable[Path]) -> ImageFiles:
     """Every image file once, source by source, sorted by path within each."""
-    found: dict[str, ImageFile] = {}
+    tables = []
     for source in sources:
-        files = _scan_source(source)
-        if not files:
+        tables.append(ImageFiles.of(_scan_source(source)).table)
+        if not len(tables[-1]):
             raise UserError(f"--images: found no image files in {source}. Check the path.")
-        for file in files:
-            found.setdefault(file.location, file)
-    return list(found.values())
+    table = np.concatenate(tables)
+    return ImageFiles(table[first_of_each(table["place"])])
 
 
 def _scan_source(given: Path) -> list[ImageFile]:

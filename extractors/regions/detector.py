@@ -31,7 +31,7 @@ class Detector:
     def __init__(self, settings: DetectorSettings, files: DetectorFiles, hardware: Hardware) -> None:
         self.settings = settings
         self.batch_size = _GPU_BATCH if hardware.device == "cuda" else 1  # One image already fills a CPU.
-        self._weights = files.weights
+        self._files = files
         self._device = torch.device(hardware.device)
         self._is_half = hardware.precision == "float16"
         self._lock = threading.Lock()
@@ -102,8 +102,12 @@ class Detector:
         if self.settings.detector == "detr-r50":
             from extractors.regions.detr import Detr  # transformers takes seconds to import.
 
-            return Detr(self.settings, self._weights, self._device, dtype)
-        return FasterRCNN(self.settings, self._weights, self._device, dtype)
+            return Detr(self.settings, self._files.weights, self._device, dtype)
+        if self.settings.detector == "detectron2":
+            from extractors.regions.detectron2_rcnn import Detectron2RCNN
+
+            return Detectron2RCNN(self.settings, self._files, self._device, dtype)
+        return FasterRCNN(self.settings, self._files.weights, self._device, dtype)
 
     def _picture(self, image: ImageLike) -> Picture:
         options = decode_options(self.settings)

@@ -11,8 +11,8 @@ from transformers.utils import logging as transformers_logging
 from extractors.devices import upload
 from extractors.errors import UserError
 from extractors.regions.network import (
+    BoxScale,
     NetworkInput,
-    corner_limits,
     equal_shape_groups,
     given_boxes,
     pooled_grid,
@@ -62,8 +62,7 @@ class Detr:
             outputs = self._forward(torch.stack([upload(batch[position].pixels, self.device) for position in group]))
             by_position.update(zip(group, zip(*outputs, strict=True), strict=True))
         maps, logits, corners = zip(*(by_position[key] for key in sorted(by_position)), strict=True)
-        sizes = corner_limits([image.size for image in batch], self.device)
-        resized = corner_limits([image.resized for image in batch], self.device)
+        scale = BoxScale(batch, self.device)
 
         probabilities = torch.stack(logits).softmax(dim=-1)  # (B, 100, classes + 1), "no object" last.
         if given := given_boxes(batch, self.device):
@@ -71,11 +70,11 @@ class Detr:
             scores, classes = torch.zeros_like(boxes[..., 0]), torch.full_like(valid, -1, dtype=torch.long)
         else:
             scores, classes = probabilities[..., :-1].max(dim=-1)
-            boxes = torch.stack(corners).clamp(0, 1) * sizes
+            boxes = torch.stack(corners).clamp(0, 1) * scale.source
             scores, classes, boxes = take_best(scores, self.settings.regions, scores, classes, boxes)
             valid = torch.ones_like(scores, dtype=torch.bool)
 
-        cells = (boxes / sizes).clamp(0, 1) * resized / _STRIDE
+        cells = scale.to_resized(boxes) / _STRIDE
         features = torch.stack([_mean_roi_align(*image) for image in zip(maps, cells, strict=True)])
         grid = torch.stack([pooled_grid(feature_map) for feature_map in maps])
         finite = (probabilities.sum(dim=(1, 2)) + features.sum(dim=(1, 2)) + grid.sum(dim=(1, 2, 3))).isfinite()

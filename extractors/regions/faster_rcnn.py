@@ -13,18 +13,18 @@ from extractors.regions.checkpoint import Checkpoint
 from extractors.regions.coco_classes import COCO_CLASSES
 from extractors.regions.head import RegionHead
 from extractors.regions.network import (
+    BoxScale,
     NetworkInput,
-    corner_limits,
+    chosen_regions,
     equal_shape_groups,
     given_boxes,
     pooled_grid,
-    take_best,
 )
 from extractors.regions.pooling import AlignPooler, MaxPooler, cell_corners
 from extractors.regions.proposals import ProposalNetwork
 from extractors.regions.resnet import STRIDE, Backbone, Weights
 from extractors.regions.settings import FEATURE_WIDTH, DetectorSettings
-from extractors.regions.suppression import caffe_confidence, keep_proposals
+from extractors.regions.suppression import keep_proposals
 
 _PREDICTOR = "roi_heads.box_predictor"
 
@@ -92,29 +92,22 @@ class FasterRCNN:
     def __call__(self, batch: Sequence[NetworkInput]) -> dict[str, Tensor]:
         given = given_boxes(batch, self.device)
         maps, candidates, finite = self._backbone_and_candidates(batch, propose=given is None)
-        sizes = corner_limits([image.size for image in batch], self.device)
-        resized = corner_limits([image.resized for image in batch], self.device)
+        scale = BoxScale(batch, self.device)
         if given is None:
             proposals, valid = keep_proposals(torch.stack(candidates), self.settings.proposal_count)  # (B, P, 4)
-            boxes = torch.minimum(proposals * (sizes / resized), sizes)
+            boxes = scale.to_source(proposals)
         else:
             boxes, valid = given
-            proposals = torch.minimum(boxes.clamp(min=0) * (resized / sizes), resized)
+            proposals = scale.to_resized(boxes)
 
         described = [self._describe(*image) for image in zip(maps, proposals, strict=True)]
         features, probabilities = (torch.stack(part) for part in zip(*described, strict=True))  # (B, P, ...)
         grid = torch.stack([pooled_grid(feature_map) for feature_map in maps])
-        all_finite = torch.stack(finite) & probabilities.sum(dim=(1, 2)).isfinite() & grid.sum(dim=(1, 2, 3)).isfinite()
-        if given is None:
-            confidence = caffe_confidence(boxes, probabilities[..., :-1], valid)
-            boxes, features, probabilities, valid = take_best(
-                confidence, self.settings.regions, boxes, features, probabilities, valid
-            )
-
-        result = {"features": features, "boxes": boxes, "grid": grid, "num_regions": valid.sum(1), "finite": all_finite}
-        result["scores"], result["classes"] = probabilities[..., :-1].max(dim=-1)
+        count = self.settings.regions if given is None else None
+        result, probabilities = chosen_regions(boxes, valid, features, probabilities, grid, count)
+        result["finite"] &= torch.stack(finite)
         if self.attribute_head:
-            result["attribute_scores"], result["attributes"] = self.attribute_head(features, probabilities)
+            result["attribute_scores"], result["attributes"] = self.attribute_head(result["features"], probabilities)
         return result
 
     def network_pixels(self, image: NetworkInput) -> Tensor:

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from extractors.devices import upload
 from extractors.regions.settings import GRID_SIDE
+from extractors.regions.suppression import caffe_confidence
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,18 @@ def given_boxes(batch: Sequence[NetworkInput], device: torch.device) -> tuple[Te
     return upload(padded, device), upload(valid, device)
 
 
-def corner_limits(sizes: Sequence[tuple[int, int]], device: torch.device) -> Tensor:
-    """Width, height, width, height for each image: (B, 1, 4)."""
-    return upload(torch.tensor(sizes, dtype=torch.float32).repeat(1, 2)[:, None], device)
+class BoxScale:
+    """Moves a batch's (B, N, 4) boxes between the pictures' own pixels and the resized ones."""
+
+    def __init__(self, batch: Sequence[NetworkInput], device: torch.device) -> None:
+        sides = torch.tensor([(image.size, image.resized) for image in batch], dtype=torch.float32)
+        self.source, self.resized = upload(sides.repeat(1, 1, 2), device).split(1, dim=1)  # Each (B, 1, 4).
+
+    def to_source(self, boxes: Tensor) -> Tensor:
+        return torch.minimum(boxes * (self.source / self.resized), self.source)
+
+    def to_resized(self, boxes: Tensor) -> Tensor:
+        return torch.minimum(boxes.clamp(min=0) * (self.resized / self.source), self.resized)
 
 
 def pooled_grid(feature_map: Tensor) -> Tensor:
@@ -66,3 +76,16 @@ def take_best(confidence: Tensor, count: int, *tensors: Tensor) -> list[Tensor]:
     best = confidence.argsort(dim=1, descending=True, stable=True)[:, :count]
     images = torch.arange(len(best), device=best.device)[:, None]
     return [tensor[images, best] for tensor in tensors]
+
+
+def chosen_regions(
+    boxes: Tensor, valid: Tensor, features: Tensor, probabilities: Tensor, grid: Tensor, count: int | None
+) -> tuple[dict[str, Tensor], Tensor]:
+    """An R-CNN's output, from (B, P, ...) proposals: the best `count`, or all in order. Also their probabilities."""
+    finite = (probabilities.sum(dim=(1, 2)) + grid.sum(dim=(1, 2, 3))).isfinite()
+    if count and valid.shape[1]:
+        confidence = caffe_confidence(boxes, probabilities[..., :-1], valid)
+        boxes, features, probabilities, valid = take_best(confidence, count, boxes, features, probabilities, valid)
+    result = {"features": features, "boxes": boxes, "grid": grid, "num_regions": valid.sum(dim=1), "finite": finite}
+    result["scores"], result["classes"] = probabilities[..., :-1].max(dim=-1)
+    return result, probabilities

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from extractors.devices import Device, Precision
+from extractors.devices import DEFAULT_DEVICE, Device, Precision
 from extractors.errors import UserError
 from extractors.settings import Settings
 
-DetectorName = Literal["frcnn-r101-vg", "frcnn-r101-coco", "detr-r50"]
+DetectorName = Literal["frcnn-r101-vg", "frcnn-r101-coco", "detr-r50", "detectron2"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,9 @@ DETECTORS: dict[DetectorName, DetectorDefaults] = {
     "frcnn-r101-vg": DetectorDefaults(min_size=600, max_size=1000, proposals=300, grid_width=1024),
     "frcnn-r101-coco": DetectorDefaults(min_size=800, max_size=1333, proposals=1000, grid_width=1024),
     "detr-r50": DetectorDefaults(min_size=800, max_size=1333, proposals=100, grid_width=2048),
+    "detectron2": DetectorDefaults(
+        min_size=32, max_size=4096, proposals=1000, grid_width=0
+    ),  # Until its config is read.
 }
 FEATURE_WIDTH = 2048
 GRID_SIDE = 8
@@ -35,7 +38,9 @@ class DetectorSettings(Settings):
     Parameters
     ----------
     detector
-        Faster R-CNN ResNet-101 trained on Visual Genome or on COCO, or the smaller DETR.
+        Faster R-CNN ResNet-101 trained on Visual Genome or on COCO, the smaller DETR, or any R-CNN of detectron2.
+    detector_config
+        For detectron2: a model-zoo name such as COCO-Detection/faster_rcnn_R_50_FPN_3x, or a YAML file.
     weights
         A local checkpoint to use in place of the download. Needs no network.
     class_names
@@ -63,6 +68,7 @@ class DetectorSettings(Settings):
     """
 
     detector: DetectorName = "frcnn-r101-vg"
+    detector_config: str | None = None
     weights: Path | None = None
     class_names: Path | None = None
     attribute_names: Path | None = None
@@ -73,7 +79,7 @@ class DetectorSettings(Settings):
     ignore_orientation: bool = False
     keep_truncated: bool = False
     max_megapixels: float = 250
-    device: Device = "auto"
+    device: Device = DEFAULT_DEVICE
     precision: Precision = "auto"
 
     def __post_init__(self) -> None:
@@ -85,6 +91,8 @@ class DetectorSettings(Settings):
         self.require_range("max_megapixels", 0.001, 2000)
         if self.short_side > self.long_side:
             raise UserError(f"--min-size {self.short_side} is above --max-size {self.long_side}. Change one of them.")
+        if (self.detector == "detectron2") != bool(self.detector_config):
+            raise UserError("--detector detectron2 and --detector-config go together. Give both or neither.")
         if self.detector == "detr-r50" and self.proposals is not None:
             raise UserError("detr-r50 always chooses among its 100 queries. Leave out --proposals.")
 

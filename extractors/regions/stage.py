@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import numpy as np
 from PIL import Image
 
 from extractors.devices import Hardware
 from extractors.errors import UnusableImage
 from extractors.images.decode import DecodeOptions, decode
-from extractors.images.files import ImageFile
+from extractors.images.files import ImageFile, ImageFiles
 from extractors.prefetch import batches_on_threads
 from extractors.regions.files import DetectorFiles
 from extractors.regions.given_boxes import GivenBoxes, ImageBoxes
 from extractors.regions.results import PER_REGION, Regions
-from extractors.regions.settings import DETECTORS, FEATURE_WIDTH, GRID_SIDE, DetectorSettings, RegionSettings
-from extractors.store.index import Entry, entry_columns
+from extractors.regions.settings import GRID_SIDE, DetectorSettings, RegionSettings
 from extractors.store.manifest import Fingerprint, ShardInfo, Stage
+from extractors.store.region_shards import image_facts, write_region_shard
 from extractors.store.shards import ShardTarget, file_sha256
 
 if TYPE_CHECKING:
@@ -29,24 +28,25 @@ if TYPE_CHECKING:
     from extractors.regions.network import NetworkInput
 
 
-class RegionTask(msgspec.Struct, frozen=True, gc=False):
-    """One picture to compute."""
+@dataclass(frozen=True)
+class RegionTasks:
+    """Some pictures to compute: a file of each, its index entry, and any given boxes."""
 
-    file: ImageFile
-    entry: Entry
-    boxes: ImageBoxes | None = None
+    files: ImageFiles
+    entries: np.ndarray
+    boxes: list[ImageBoxes] | None = None
 
 
 @dataclass
 class RegionReport:
     shard: tuple[str, ShardInfo] | None = None
-    keys: list[str] = field(default_factory=list)  # Of the shard's rows, in order.
-    failures: dict[str, UnusableImage] = field(default_factory=dict)  # By key.
+    keys: np.ndarray = field(default_factory=lambda: np.array([], "S32"))  # Of the shard's rows, in order.
+    failures: dict[bytes, UnusableImage] = field(default_factory=dict)  # By key.
 
 
 @dataclass(frozen=True)
 class _Prepared:
-    task: RegionTask
+    position: int
     network_input: NetworkInput
     orientation: int
     truncated: bool
@@ -69,6 +69,7 @@ def region_fingerprint(settings: RegionSettings, files: DetectorFiles, boxes: Gi
             "min_size": settings.short_side,
             "max_size": settings.long_side,
             "ignore_orientation": settings.ignore_orientation,
+            **({"config": hashlib.sha256(files.config.encode()).hexdigest()} if files.config else {}),
         },
         "selection": {
             "regions": None if boxes else settings.regions,
@@ -89,9 +90,9 @@ def region_options(stage: Stage) -> dict[str, Any]:
     return options | stage.about.get("files", {})
 
 
-def row_bytes(settings: RegionSettings, regions: int) -> int:
-    """About what one image takes on the disk."""
-    values = regions * FEATURE_WIDTH + GRID_SIDE**2 * DETECTORS[settings.detector].grid_width
+def row_bytes(settings: RegionSettings, files: DetectorFiles, regions: np.ndarray) -> np.ndarray:
+    """About what each image takes on the disk."""
+    values = regions * files.feature_width + GRID_SIDE**2 * files.grid_width
     return values * np.dtype(settings.store_dtype).itemsize + 32 * regions + 1024
 
 
@@ -106,54 +107,52 @@ def extract_regions(
     settings: RegionSettings,
     target: ShardTarget,
     detector: Detector,
-    tasks: Sequence[RegionTask],
+    tasks: RegionTasks,
     advance: Callable[[int], None],
 ) -> RegionReport:
     """Every task ends up as a row of the new shard or as a failure in the report."""
     report = RegionReport()
-    options = decode_options(settings)
+    options, keys = decode_options(settings), tasks.entries["key"]
 
-    def prepare(task: RegionTask) -> _Prepared | None:
+    def prepare(numbered: tuple[int, ImageFile]) -> _Prepared | None:
         try:
-            return _prepare(task, detector, options)
+            return _prepare(tasks, *numbered, detector, options)
         except UnusableImage as error:
-            report.failures[task.entry.key] = UnusableImage(error.cause, error.detail)  # Without its frames' pixels.
+            report.failures[keys[numbered[0]]] = UnusableImage(error.cause, error.detail)  # Without its frames' pixels.
             return None
 
-    entries, rows = [], []
-    for batch in batches_on_threads(prepare, tasks, detector.batch_size):
+    stored, rows = [], []
+    for batch in batches_on_threads(prepare, enumerate(tasks.files), detector.batch_size):
         ready = [image for image in batch if image]
         results = detector.detect([image.network_input for image in ready]) if ready else []
         for image, result in zip(ready, results, strict=True):
             row = result if isinstance(result, UnusableImage) else _row(image, result, settings.store_dtype)
             if isinstance(row, UnusableImage):
-                report.failures[image.task.entry.key] = row
+                report.failures[keys[image.position]] = row
             else:
-                entries.append(image.task.entry)
+                stored.append(image.position)
                 rows.append(row)
         advance(len(batch))
     if rows:
-        width = max(1, *(len(row["boxes"]) for row in rows)) if settings.boxes else settings.regions
-        stacked = {
-            name: _stack([row.pop(name) for row in rows], width if name in PER_REGION else None)
-            for name in list(rows[0])
-        }
-        arrays = {name: stacked.pop(name) for name in (*PER_REGION, "grid") if name in stacked}
-        report.shard = target.write(len(rows), entry_columns(entries) | stacked, arrays)
-        report.keys = [entry.key for entry in entries]
+        report.shard = write_region_shard(
+            target, tasks.entries[stored], rows, 1 if settings.boxes else settings.regions
+        )
+        report.keys = keys[stored]
     return report
 
 
-def _prepare(task: RegionTask, detector: Detector, options: DecodeOptions) -> _Prepared:
-    data = task.file.read()
-    if hashlib.sha256(data).hexdigest() != task.entry.sha256:
+def _prepare(
+    tasks: RegionTasks, position: int, file: ImageFile, detector: Detector, options: DecodeOptions
+) -> _Prepared:
+    data, boxes = file.read(), tasks.boxes[position] if tasks.boxes else None
+    if hashlib.sha256(data).digest() != tasks.entries["sha256"][position : position + 1].tobytes():
         raise UnusableImage("changed", "the file changed during the run; run the same command again")
-    picture = decode(data, task.file.path, options)
-    if task.boxes and task.boxes.size not in (None, picture.size):
-        advice = "try --ignore-orientation" if task.boxes.size == picture.size[::-1] else "correct the file"
-        raise UnusableImage("size_mismatch", f"it is {picture.size}, but --boxes says {task.boxes.size}; {advice}")
-    network_input = detector.prepare(picture, task.boxes.array() if task.boxes else None)
-    return _Prepared(task, network_input, picture.orientation, picture.truncated)
+    picture = decode(data, file.path, options)
+    if boxes and boxes.size not in (None, picture.size):
+        advice = "try --ignore-orientation" if boxes.size == picture.size[::-1] else "correct the file"
+        raise UnusableImage("size_mismatch", f"it is {picture.size}, but --boxes says {boxes.size}; {advice}")
+    network_input = detector.prepare(picture, boxes.array() if boxes else None)
+    return _Prepared(position, network_input, picture.orientation, picture.truncated)
 
 
 def as_stored(regions: Regions, store_dtype: str) -> Regions:
@@ -168,18 +167,4 @@ def _row(image: _Prepared, regions: Regions, store_dtype: str) -> dict[str, np.n
     except UnusableImage as error:
         return error
     row = {name: array for name in (*PER_REGION, "grid") if (array := getattr(regions, name)) is not None}
-    return row | {
-        "image_size": np.array(regions.image_size, np.int32),
-        "num_regions": np.array(regions.num_regions, np.int32),
-        "orientation": np.array(image.orientation, np.uint8),
-        "truncated": np.array(image.truncated),
-    }
-
-
-def _stack(arrays: list[np.ndarray], padded_length: int | None) -> np.ndarray:
-    if padded_length is None:
-        return np.stack(arrays)
-    stacked = np.zeros((len(arrays), padded_length, *arrays[0].shape[1:]), arrays[0].dtype)
-    for row, array in zip(stacked, arrays, strict=True):
-        row[: len(array)] = array
-    return stacked
+    return row | image_facts(regions.image_size, regions.num_regions, image.orientation, image.truncated)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from extractors.errors import UserError
+from extractors.store import region_shards
 
 MAX_GRAPH_REGIONS = 200  # Edges grow with the square of this.
 
@@ -57,11 +58,7 @@ def region_batch(images: Sequence[Image]) -> RegionBatch:
 
 
 def padded(arrays: Sequence[np.ndarray], *sides: int) -> Tensor:
-    """Stacked, with their first axes filled with zeros up to `sides`."""
-    stacked = np.zeros((len(arrays), *sides, *arrays[0].shape[len(sides) :]), arrays[0].dtype)
-    for row, array in zip(stacked, arrays, strict=True):
-        row[tuple(map(slice, array.shape))] = array
-    return torch.from_numpy(stacked)
+    return torch.from_numpy(region_shards.padded(arrays, *sides))
 
 
 def _sides(image: Image, boxes: np.ndarray) -> np.ndarray:

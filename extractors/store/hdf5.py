@@ -5,7 +5,7 @@ So each column and each row also has an XXH3 hash, which is what our readers che
 """
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ import h5py
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from extractors.disk import atomic_file
 from extractors.errors import UserError
 
 ROW_HASHES = "xxh3"
+_VERSIONS = ("v110", "v110")  # From 1.10 on, the metadata has checksums too.
 _COLUMN_CHUNK_BYTES = 1 << 20
 
 
@@ -46,7 +48,7 @@ def encode_file(
 ) -> memoryview:
     """`columns` are read whole, and `rows` one image at a time. Built in memory, where HDF5 cannot meet a full disk."""
     buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver=("v110", "v110")) as file:  # From 1.10 on, the metadata has checksums too.
+    with h5py.File(buffer, "w", libver=_VERSIONS) as file:
         file.attrs.update(attributes)
         for name, array in columns.items():
             _write_column(file, name, array)
@@ -54,6 +56,42 @@ def encode_file(
             file.create_dataset(name, data=array, chunks=(1, *array.shape[1:]), fletcher32=True)
             _write_column(file, f"{ROW_HASHES}/{name}", np.array([digest(row) for row in array], np.uint64))
     return buffer.getbuffer()
+
+
+class _PatientFile(io.FileIO):
+    """Keeps a write's error for later, since HDF5 can crash the process while closing a file that it could not write."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return memoryview(data).nbytes
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.error else super().truncate(size)
+
+
+@contextmanager
+def new_file(path: Path, **options: Any) -> Iterator[h5py.File]:
+    """For a file too large to build in memory. It is whole or absent."""
+    with atomic_file(path) as temporary, _PatientFile(temporary.name, "r+") as raw:
+        try:
+            with h5py.File(raw, "w", **options) as file:
+                yield file
+        finally:
+            if raw.error:
+                raise raw.error
+
+
+def write_columns(path: Path, columns: Iterable[tuple[str, np.ndarray]]) -> None:
+    with new_file(path, libver=_VERSIONS) as file:
+        for name, array in columns:
+            _write_column(file, name, array)
 
 
 def _write_column(file: h5py.File, name: str, array: np.ndarray) -> None:

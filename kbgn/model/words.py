@@ -8,13 +8,11 @@ from kbgn.model.config import ModelConfig
 
 
 class Words(nn.Module):
-    elmo: Tensor
-
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.embedding = nn.Embedding(config.vocabulary_size, config.embedding_width)
         nn.init.normal_(self.embedding.weight, std=0.4)  # About GloVe's spread.
-        self.register_buffer("elmo", torch.zeros(config.vocabulary_size, config.elmo_width))
+        self.elmo = nn.Parameter(torch.zeros(config.vocabulary_size, config.elmo_width), requires_grad=False)
         self.project_elmo = Linear(config.elmo_width, config.word_width) if config.elmo_width else None
         self.dropout = nn.Dropout(config.dropout)
         self.width = config.embedding_width + (config.word_width if config.elmo_width else 0)

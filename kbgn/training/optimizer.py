@@ -28,7 +28,7 @@ class Optimizer:
         self.processes = processes
         self.adam = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], fused=True)
         self.scaler = torch.amp.GradScaler(processes.device.type, init_scale=1024, enabled=processes.is_half)
-        self.loss_of = DistributedDataParallel(model, broadcast_buffers=False) if processes.count > 1 else model
+        self.loss_of = DistributedDataParallel(model) if processes.count > 1 else model
 
     def step(self, batch: Any, rate: float, weight: float = 1) -> Tensor:
         """Returns this process's share of the loss, still on the device: nothing here waits for it."""

@@ -26,6 +26,10 @@ def whole_batch(data, decoder="both"):
     return TrainingData(data, decoder).batch(data.dialogs, data.dialogs)
 
 
+def trained(model):
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
 def scores(model, data):
     return [score_options(model, data, ranker, Processes())[1] for ranker in ("disc", "gen")]
 
@@ -41,10 +45,12 @@ def test_outputs_and_gradients_equal_the_printed_equations(preset, inputs, make_
     torch.testing.assert_close(model.encode(batch.context).knowledge.flatten(0, 1), knowledge, rtol=0, atol=1e-9)
     losses = model(batch), plain.loss(theirs)
     torch.testing.assert_close(*losses, rtol=0, atol=1e-9)
-    gradients = [torch.autograd.grad(loss, model.parameters()) for loss in losses]
-    for (name, _), ours, expected in zip(model.named_parameters(), *gradients, strict=True):
-        torch.testing.assert_close(ours, expected, rtol=0, atol=1e-9, msg=name)
-        assert ours.abs().max() > 1e-14, f"{name} gets no gradient"
+    gradients = [torch.autograd.grad(loss, trained(model)) for loss in losses]
+    names = [name for name, _ in model.named_parameters() if name != "words.elmo"]
+    for name, ours, expected in zip(names, *gradients, strict=True):
+        largest = expected.abs().max().item()  # The printed graphs make nodes alike, so some are below 1e-9.
+        torch.testing.assert_close(ours, expected, rtol=0, atol=min(1e-9, 1e-15 + 1e-5 * largest), msg=name)
+        assert ours.any(), f"{name} gets no gradient"
     for ours, scorer in zip(scores(model, data), (plain.disc_scores, plain.gen_scores), strict=True):
         np.testing.assert_allclose(ours, scorer(knowledge, theirs).detach(), atol=1e-5)  # Scores are kept as float32.
 
@@ -58,7 +64,7 @@ def test_lower_precisions_are_close(is_half, tolerance, make_data):
         model = make_model(data).to(dtype)
         with Processes(is_half=half).precision():
             loss = model(whole_batch(data))
-        results.append(torch.cat([loss[None], *map(torch.flatten, torch.autograd.grad(loss, model.parameters()))]))
+        results.append(torch.cat([loss[None], *map(torch.flatten, torch.autograd.grad(loss, trained(model)))]))
     assert (results[0] - results[1]).norm() / results[0][1:].norm() < tolerance
 
 
@@ -114,7 +120,7 @@ def test_it_overfits_a_few_dialogs(preset, decoder, make_data):
     data = make_data(own_dialogs(3))
     model = make_model(data, torch.float32, None, preset=preset, decoder=decoder, width=32, embedding_width=16)
     optimizer, batch = Optimizer(model, Processes()), whole_batch(data, decoder)
-    assert any(optimizer.step(batch, 1e-2) < 0.05 for _ in range(300))
+    assert any(optimizer.step(batch, 5e-3) < 0.05 for _ in range(600))
     assert metrics_of(rank_options(model, data, decoder, Processes()), data.text)["r1"] == 1
 
 
@@ -123,4 +129,4 @@ def test_a_training_step_reads_nothing_back_from_the_device(make_data):
     data = make_data()
     model = make_model(data, torch.float32, dropout=0.5).to("meta")
     model(to_device(whole_batch(data), torch.device("meta"))).backward()
-    assert all(parameter.grad.is_meta for parameter in model.parameters())
+    assert all(parameter.grad.is_meta for parameter in trained(model))

@@ -42,7 +42,7 @@ TRIPLES = [
 
 
 def write_annotations(layout, folder, count=6):
-    def sized(name, **label):
+    def sized(name, /, **label):
         return dict(zip("xywh", THINGS[name], strict=True)) | label
 
     def vrd_end(name):

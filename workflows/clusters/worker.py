@@ -1,4 +1,4 @@
-"""What runs inside a dask worker: the model kept between tasks, and the process that a local run starts."""
+"""What runs inside a dask worker: the model kept between tasks, and the process itself."""
 
 import asyncio
 import logging
@@ -12,7 +12,8 @@ from typing import Any
 
 from distributed import Worker, get_worker
 
-_PROGRESS_INTERVAL = 0.2
+NO_SCHEDULER = 69  # An exit status.
+_PROGRESS_INTERVAL = 0.5
 _loaded: dict[str, Any] = {}
 _loading = threading.Lock()
 
@@ -30,7 +31,7 @@ def with_model(token: str, load: Callable[[], Any], function: Callable[..., Any]
 def run_task(model: Any, task: Callable[..., Any], items: Sequence[Any], topic: str, name: str) -> Any:
     """Runs one task, and tells the coordinator how many of its items are done."""
     worker = get_worker()
-    done, reported_at = 0, 0.0
+    done, reported_at = 0, time.monotonic()
 
     def advance(count: int) -> None:
         nonlocal done, reported_at
@@ -50,8 +51,12 @@ def _exit_with_parent() -> None:
 
 
 async def _serve(options: dict[str, Any]) -> None:
-    async with Worker(**options) as worker:
-        await worker.finished()
+    try:
+        worker = await Worker(**options)
+    except (OSError, RuntimeError):
+        os._exit(NO_SCHEDULER)
+    await worker.finished()
+    os._exit(0)  # Without waiting for a task whose scheduler has gone.
 
 
 if __name__ == "__main__":

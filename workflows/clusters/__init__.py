@@ -1,0 +1,1 @@
+"""Where tasks run: on this machine, on an existing dask cluster, or on SLURM."""
