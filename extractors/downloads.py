@@ -1,125 +1,132 @@
-"""Every address the project downloads from, and fetching each file once into the usual cache."""
+"""Fetching each file once into a cache, with progress and resume.
+
+A mirror (KBGN_MIRROR) is any web server with the files under their names, such as one that serves a filled cache.
+"""
 
 import hashlib
 import logging
-import sys
-from dataclasses import dataclass
+import os
 from pathlib import Path
-from typing import Any
 
+import filelock
+import platformdirs
+
+from extractors.addresses import ADDRESSES, GROUPS, Address, HubFile
+from extractors.disk import explaining_write_errors
 from extractors.errors import UserError
+from extractors.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class HubFile:
-    """A file in a Hugging Face model repository. HF_HOME sets its cache and HF_ENDPOINT its server."""
-
-    repository: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.name} of the Hugging Face repository {self.repository}"
-
-    def download(self) -> Path:
-        from huggingface_hub import hf_hub_download
-
-        return Path(hf_hub_download(self.repository, self.name))
-
-    def cached(self) -> Path | None:
-        from huggingface_hub import try_to_load_from_cache
-
-        path = try_to_load_from_cache(self.repository, self.name)
-        return Path(path) if isinstance(path, str) else None
+_TIMEOUT_SECONDS = 60
+_SIGNATURES = {".zip": (b"PK",), ".hdf5": (b"\x89HDF",), ".json": (b"{", b"["), ".jpg": (b"\xff\xd8",)}
 
 
-@dataclass(frozen=True)
-class WebFile:
-    """A file at a plain address, cached under the user's cache folder (XDG_CACHE_HOME on Linux)."""
-
-    url: str
-    md5_prefix: str = ""  # As much of the checksum as its publisher states.
-
-    def __str__(self) -> str:
-        return self.url
-
-    @property
-    def _path(self) -> Path:
-        import pooch
-
-        return pooch.os_cache("kbgn") / self.url.rsplit("/", 1)[1]
-
-    def download(self) -> Path:
-        import pooch
-
-        def download_and_check(url: str, temporary: str, owner: Any) -> None:
-            pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20)(url, temporary, owner)
-            self._check(Path(temporary))  # Raising here keeps the file out of the cache.
-
-        pooch.get_logger().setLevel(logging.WARNING)
-        path = self._path
-        return Path(pooch.retrieve(self.url, None, path.name, path.parent, downloader=download_and_check))
-
-    def cached(self) -> Path | None:
-        return self._path if self._path.is_file() else None
-
-    def _check(self, path: Path) -> None:
-        with path.open("rb") as file:
-            start = file.read(256).lstrip().lower()
-            if not start or start.startswith((b"<!doctype", b"<html", b"<?xml")):
-                raise ValueError("the server sent a web page or nothing in place of the file")
-            file.seek(0)
-            if self.md5_prefix and not hashlib.file_digest(file, "md5").hexdigest().startswith(self.md5_prefix):
-                raise ValueError("the file does not have its published checksum")
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("kbgn")
 
 
-_VG_VOCABULARY = "https://raw.githubusercontent.com/peteanderson80/bottom-up-attention/master/data/genome/1600-400-20"
-
-_ELMO = "https://s3-us-west-2.amazonaws.com/allennlp/models/elmo"
-
-ELMO_MODELS = {
-    "original": "2x4096_512_2048cnn_2xhighway",
-    "5.5B": "2x4096_512_2048cnn_2xhighway_5.5B",
-    "medium": "2x2048_256_2048cnn_1xhighway",
-    "small": "2x1024_128_2048cnn_1xhighway",
-}
-GLOVE_RELEASES = {f"6B.{width}d": "glove-6B" for width in (50, 100, 200, 300)} | {
-    f"{release}.300d": f"glove-{release}" for release in ("42B", "840B", "2024.wikigiga", "2024.dolma")
-}
-
-ADDRESSES: dict[str, HubFile | WebFile] = {
-    "frcnn-r101-vg": HubFile("unc-nlp/frcnn-vg-finetuned", "pytorch_model.bin"),
-    "vg-classes": WebFile(f"{_VG_VOCABULARY}/objects_vocab.txt"),
-    "vg-attributes": WebFile(f"{_VG_VOCABULARY}/attributes_vocab.txt"),
-    "frcnn-r101-coco": WebFile(
-        "https://dl.fbaipublicfiles.com/detectron2/COCO-Detection/faster_rcnn_R_101_C4_3x/138204752/"
-        "model_final_298dad.pkl",
-        md5_prefix="298dad",
-    ),
-    "detr-r50": HubFile("facebook/detr-resnet-50", "model.safetensors"),
-    "detr-r50-config": HubFile("facebook/detr-resnet-50", "config.json"),
-    "glove-6B": HubFile("stanfordnlp/glove", "glove.6B.zip"),
-    "glove-42B": HubFile("stanfordnlp/glove", "glove.42B.300d.zip"),
-    "glove-840B": HubFile("stanfordnlp/glove", "glove.840B.300d.zip"),
-    "glove-2024.wikigiga": WebFile("https://nlp.stanford.edu/data/wordvecs/glove.2024.wikigiga.300d.zip"),
-    "glove-2024.dolma": WebFile("https://nlp.stanford.edu/data/wordvecs/glove.2024.dolma.300d.zip"),
-    **{f"elmo-{name}": WebFile(f"{_ELMO}/{model}/elmo_{model}_weights.hdf5") for name, model in ELMO_MODELS.items()},
-    **{
-        f"elmo-{name}-options": WebFile(f"{_ELMO}/{model}/elmo_{model}_options.json")
-        for name, model in ELMO_MODELS.items()
-    },
-}
-
-
-def fetch(name: str, *, advice: str) -> Path:
-    """The cached file, downloaded first if need be. `advice` tells the user what to do when that fails."""
-    address = ADDRESSES[name]
-    if path := address.cached():
+def cached(address: Address) -> Path | None:
+    if (path := cache_folder() / address.name).is_file():
         return path
-    log.info("Downloading %s", address)
+    if not isinstance(address, HubFile):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(address.repository, address.file)
+    return Path(found) if isinstance(found, str) else None
+
+
+def fetch(wanted: str | Address, *, advice: str, mirror: str | None = None, folder: Path | None = None) -> Path:
+    """The file, downloaded first if need be. `advice` tells the user what to do when that fails."""
+    address = ADDRESSES[wanted] if isinstance(wanted, str) else wanted
+    if not folder and (path := cached(address)):
+        return path
+    mirror = mirror or os.environ.get("KBGN_MIRROR")
+    source = f"{mirror.rstrip('/')}/{address.name}" if mirror else address
     try:
-        return address.download()
+        if isinstance(source, HubFile):
+            return _from_hub(source, folder)
+        path = (folder or cache_folder()) / address.name
+        if not path.is_file():
+            _download(str(source), path, getattr(address, "md5_prefix", ""))
+        return path
+    except UserError:
+        raise
     except Exception as error:  # The two clients raise their HTTP libraries' own types, which share no base.
         reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"Could not download {address}: {reason}\n{advice}") from error
+        raise UserError(f"Could not download {source}: {reason}\n{advice}") from error
+
+
+def expand_names(names: list[str]) -> list[str]:
+    if unknown := [name for name in names if name not in ADDRESSES and name not in GROUPS]:
+        raise UserError(f"There is no download called {unknown[0]!r}. `pipeline download` alone lists the names.")
+    for _ in range(2):  # A group may name another.
+        names = list(dict.fromkeys(member for name in names for member in GROUPS.get(name, [name])))
+    return names
+
+
+def _from_hub(address: HubFile, folder: Path | None) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    log.info("Downloading %s", address)
+    return Path(hf_hub_download(address.repository, address.file, local_dir=folder and folder / address.repository))
+
+
+def _download(url: str, path: Path, md5_prefix: str) -> None:
+    partial, version, lock = (path.with_name(f".{path.name}.{kind}") for kind in ("part", "version", "lock"))
+    with explaining_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        held = filelock.FileLock(lock).acquire()
+    with held:
+        if path.is_file():  # Another process fetched it meanwhile.
+            return
+        log.info("Downloading %s", url)
+        _continue(url, partial, version)
+        try:
+            _check(partial, path.suffix, md5_prefix)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+            version.unlink(missing_ok=True)
+
+
+def _continue(url: str, partial: Path, version: Path) -> None:
+    """With If-Range, a server whose file has changed sends all of the new one, and the old part is dropped."""
+    import requests
+
+    headers = {"Accept-Encoding": "identity"}
+    have = partial.stat().st_size if partial.exists() and version.exists() else 0
+    if have > 1 and (validator := version.read_text()):  # From one byte back, so that a whole part is no error.
+        headers |= {"Range": f"bytes={have - 1}-", "If-Range": validator}
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        response.raise_for_status()
+        start = have - 1 if response.status_code == 206 else 0
+        if start and not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+            partial.unlink()
+            raise ValueError("the server resumed at the wrong place; try again")
+        length = response.headers.get("Content-Length")
+        tag = response.headers.get("ETag", "W/")  # A weak tag may not be used for a range.
+        with (
+            partial.open("ab", buffering=0) as file,
+            progress_bar(length and start + int(length), "B", done=start) as bar,
+        ):
+            file.truncate(start)
+            if not start:
+                version.write_text(response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag)
+            for block in response.iter_content(1 << 16):  # It raises if the body ends before its stated length.
+                with explaining_write_errors(partial):
+                    while block:
+                        bar.update(written := file.write(block))
+                        block = block[written:]
+            os.fsync(file.fileno())
+
+
+def _check(path: Path, suffix: str, md5_prefix: str) -> None:
+    with path.open("rb") as file:
+        start = file.read(256).removeprefix(b"\xef\xbb\xbf").lstrip()
+        if not start or start.startswith(b"<") or not start.startswith(_SIGNATURES.get(suffix, b"")):
+            raise ValueError("the server sent a web page or nothing in place of the file")
+        file.seek(0)
+        if md5_prefix and not hashlib.file_digest(file, "md5").hexdigest().startswith(md5_prefix):
+            raise ValueError("the file does not have its published checksum")

@@ -1,6 +1,7 @@
 """Progress bars, on stderr."""
 
 import sys
+from typing import Any
 
 from tqdm import tqdm
 
@@ -10,5 +11,5 @@ def progress_bar(
 ) -> tqdm:
     """Shows the rate and the time left. In a log file it writes only twice a minute."""
     interval = 0.1 if sys.stderr.isatty() else 30
-    options = {"mininterval": interval, "maxinterval": 60, "smoothing": 0.05}
+    options: dict[str, Any] = {"mininterval": interval, "maxinterval": 60, "smoothing": 0.05, "unit_scale": unit == "B"}
     return tqdm(total=total, unit=unit, desc=label, delay=delay, initial=done, disable=not shown, **options)

@@ -72,7 +72,7 @@ def joined_processes(hardware: Hardware) -> Iterator[Processes]:
     is_ours = not distributed.is_initialized()
     if is_ours:
         distributed.init_process_group("nccl" if hardware.gpus else "gloo")
-    group = distributed.new_group(backend="gloo", timeout=timedelta(days=30))
+    group: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=30))
     yield Processes(device, is_half, distributed.get_rank(), distributed.get_world_size(), group)
     distributed.barrier(group)
     distributed.destroy_process_group(None if is_ours else group)

@@ -5,14 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from extractors.errors import UserError
+    from extractors.relations.stored import StoredEdges
+    from extractors.store.dataset import RegionDataset
     from extractors.store.reader import FeatureStore
-    from pipeline.api import chat, evaluate, extract, load_detector, load_elmo, score, train, train_relations
+    from pipeline.api import (
+        candidates,
+        chat,
+        evaluate,
+        explain,
+        extract,
+        load_detector,
+        load_elmo,
+        score,
+        train,
+        train_relations,
+    )
 
 __all__ = [
     "FeatureStore",
+    "RegionDataset",
+    "StoredEdges",
     "UserError",
+    "candidates",
     "chat",
     "evaluate",
+    "explain",
     "extract",
     "load_detector",
     "load_elmo",
@@ -20,7 +37,12 @@ __all__ = [
     "train",
     "train_relations",
 ]
-_MODULES = {"FeatureStore": "extractors.store.reader", "UserError": "extractors.errors"}
+_MODULES = {
+    "FeatureStore": "extractors.store.reader",
+    "RegionDataset": "extractors.store.dataset",
+    "StoredEdges": "extractors.relations.stored",
+    "UserError": "extractors.errors",
+}
 
 
 def __getattr__(name: str) -> Any:

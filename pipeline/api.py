@@ -8,16 +8,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from extractors.devices import DEFAULT_DEVICE, Device, choose_hardware
+from extractors.disk import require_output_file
 from extractors.errors import UserError
 from extractors.regions.files import find_detector
 from extractors.regions.settings import DetectorSettings
-from workflows.settings import ChatSettings, EvaluateSettings, ExtractSettings, RelationTrainSettings, TrainSettings
+from workflows.settings import (
+    CandidateSettings,
+    ChatSettings,
+    EvaluateSettings,
+    ExplainSettings,
+    ExtractSettings,
+    RelationTrainSettings,
+    TrainSettings,
+)
 
 if TYPE_CHECKING:
     from extractors.regions.detector import Detector, ImageLike
     from extractors.text.elmo import Elmo
     from kbgn.chat import Chat
     from kbgn.training.loop import TrainSummary
+    from workflows.explain import Explanation
     from workflows.extract import ExtractSummary
 
 PathLike = str | os.PathLike[str]
@@ -87,6 +97,27 @@ def chat(run: PathLike, image: ImageLike | None = None, **options: Any) -> Chat:
     from workflows.chat import open_chat
 
     return open_chat(_path(run), image, ChatSettings.from_options(options))
+
+
+def explain(run: PathLike, **options: Any) -> Explanation:
+    """The numbers that `pipeline explain` draws. With `out`, it writes the page too."""
+    from pipeline.pages.explain import write_explanation
+    from workflows import explain as workflow
+
+    settings = ExplainSettings.from_options(options)
+    if "out" in options:
+        require_output_file(settings.out, settings.dialogs)
+    explanation = workflow.explain(_path(run), settings)
+    if "out" in options:
+        write_explanation(settings.out, explanation, settings.images)
+    return explanation
+
+
+def candidates(**options: Any) -> dict[Path, int]:
+    """Does what `pipeline candidates` does, and returns each written file's count of lists."""
+    from workflows.candidates import make_candidates
+
+    return make_candidates(CandidateSettings.from_options(options))
 
 
 def _path(given: PathLike) -> Path:

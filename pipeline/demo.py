@@ -11,6 +11,7 @@ import msgspec
 from extractors.disk import write_atomically
 from extractors.store.reader import FeatureStore
 from pipeline import api
+from pipeline.pages.show import show
 
 _CONFIDENT = 0.9
 _QUESTIONS = ("what is in the photo", "is there a person", "what is the main color", "is it an animal")
@@ -50,3 +51,5 @@ def run_demo(out: Path) -> Iterator[str]:
     chat = api.chat(run, photos["chelsea.png"])
     for question in (_QUESTIONS[0], _QUESTIONS[3]):
         yield f"chelsea.png: {question}? {chat.ask(question)}"
+    show(store, out / "regions.html", ids=(), count=len(store), seed=0, regions=5, images=())
+    yield f"Open {out / 'regions.html'} to see the regions."

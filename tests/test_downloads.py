@@ -3,14 +3,15 @@ import hashlib
 import pytest
 
 import pipeline
-from extractors.downloads import ADDRESSES, WebFile, fetch
+from extractors.addresses import ADDRESSES, WebFile
+from extractors.downloads import cached, fetch
 from pipeline import FeatureStore, UserError
 from tests.support import TINY, flags, run
 
 
 @pytest.fixture(autouse=True)
 def empty_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture
@@ -69,4 +70,4 @@ def test_a_bad_download_is_not_kept(server, monkeypatch, content, message):
     monkeypatch.setitem(ADDRESSES, "frcnn-r101-coco", address)
     with pytest.raises(UserError, match=message):
         pipeline.load_detector("frcnn-r101-coco")
-    assert address.cached() is None
+    assert cached(address) is None

@@ -55,7 +55,7 @@ class RegionPlan:
         unknown = self._recall_hashes(earlier)
         ledger.forget(entries["place"])
         self._read_hashes(unknown)
-        for position in np.flatnonzero(self._is_usable & (find(excluded, entries["sha256"]) >= 0)):
+        for position in np.flatnonzero(self._is_usable & (find(excluded, entries["sha256"]) >= 0)).tolist():
             self._skip(position, UnusableImage("excluded", "it was named by --exclude"))
         entries["key"] = entries["sha256"]
         self._boxes = self._match_boxes(boxes) if boxes else None

@@ -201,6 +201,72 @@ class EvaluateSettings(RunInputSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExplainSettings(RunInputSettings):
+    """
+    Parameters
+    ----------
+    dialog
+        Which dialog of the file, counting from 1.
+    image_id
+        Count only the dialogs about this image.
+    out
+        The page to write.
+    """
+
+    dialog: int = 1
+    image_id: str | None = None
+    out: Path = Path("explain.html")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_range("dialog", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CandidateSettings(Settings):
+    """
+    Parameters
+    ----------
+    dialogs
+        The dialogs to make options for. Any that they have are replaced.
+    out
+        The file to write, in VisDial's layout.
+    task
+        Options for each round's answer, or for the next question (VisDial-Q).
+    pool
+        The dialogs to draw wrong options from. Default: --dialogs, less any held out.
+    hold_out
+        Write the last N dialogs to --held-out, and draw nothing from them.
+    held_out
+        That second file.
+    options
+        How many for each round.
+    glove
+        The word vectors that say which questions are alike, as for `extract`. With none, only shared words do.
+    """
+
+    dialogs: Path
+    out: Path
+    task: Literal["answer", "question"] = "answer"
+    pool: Path | None = None
+    hold_out: int = 0
+    held_out: Path | None = None
+    options: int = 100
+    glove: str = AUTO
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_range("hold_out", 0)
+        self.require_range("options", 2, 200)
+        self.require_range("seed", 0, 2**32 - 1)
+        if bool(self.hold_out) != bool(self.held_out) or (
+            self.held_out and self.held_out.resolve() == self.out.resolve()
+        ):
+            raise UserError("--hold-out N and --held-out FILE go together, and that file is not --out. Change them.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class RelationTrainSettings(ImageSettings, LoopSettings):
     """
     Parameters

@@ -44,7 +44,14 @@ from workflows.settings import ExtractSettings, TrainSettings
 
 log = logging.getLogger(__name__)
 
-_MODEL_DEFAULTS = {"preset": "kbgn", "decoder": "disc", "blind": False, "width": 512, "word_width": 300, "min_count": 5}
+_MODEL_DEFAULTS: dict[str, Any] = {
+    "preset": "kbgn",
+    "decoder": "disc",
+    "blind": False,
+    "width": 512,
+    "word_width": 300,
+    "min_count": 5,
+}
 
 
 def train(settings: TrainSettings) -> TrainSummary:

@@ -57,8 +57,8 @@ class Detectron2RCNN:
             valid = pad_sequence([torch.ones_like(boxes[:, 0], dtype=torch.bool) for boxes in proposals], True)
             given = scale.to_source(pad_sequence(list(proposals), True)), valid
         count = None if batch[0].boxes is not None else self.settings.regions
-        padded = (pad_sequence(list(tensors), batch_first=True) for tensors in (features, probabilities))
-        return chosen_regions(*given, *padded, torch.stack(grids), count)[0]
+        padded_features, padded_probabilities = (pad_sequence(list(each), True) for each in (features, probabilities))
+        return chosen_regions(*given, padded_features, padded_probabilities, torch.stack(grids), count)[0]
 
     def _describe(self, image: NetworkInput, boxes: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """One image at a time, since padding to a batch's shape would change the results."""

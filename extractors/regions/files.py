@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from extractors.downloads import ADDRESSES, WebFile, fetch
+from extractors.addresses import ADDRESSES, WebFile
+from extractors.downloads import cached, fetch
 from extractors.errors import UserError
 from extractors.regions.detectron2_config import read_config, widths
 from extractors.regions.settings import DETECTORS, FEATURE_WIDTH, DetectorSettings
@@ -77,9 +78,11 @@ def _read_names(settings: DetectorSettings, setting: str, download: str) -> list
         if settings.weights is None:
             path = fetch(download, advice=f"Download it another way and pass it as {flag(setting)} FILE.")
         else:
-            path = ADDRESSES[download].cached()  # --weights promises to need no network.
-    if path is None:
-        return []
+            path = cached(ADDRESSES[download])  # --weights promises to need no network.
+    return read_names(path, setting) if path else []
+
+
+def read_names(path: Path, setting: str) -> list[str]:
     try:
         return [line.strip() for line in path.read_text("utf-8-sig").strip().splitlines()]
     except (OSError, UnicodeDecodeError) as error:

@@ -1,11 +1,12 @@
 """Reading the relation stage's edges and triples. Imports no torch."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from extractors.store.hdf5 import open_file, read_column
-from extractors.store.manifest import Fingerprint, Stage
+from extractors.store.manifest import Fingerprint, Manifest, Stage
 from extractors.store.reader import FeatureStore
 from extractors.store.shards import ShardReader
 
@@ -33,10 +34,16 @@ class StoredEdges:
         self.encoder: str | None = stage.fingerprint["edges"]["relations"] if stage.shards else None
         self._names = [stage.about.get(kind, []) for kind in ("objects", "predicates", "objects")]
         self._readers: dict[str, ShardReader] = {}
-        self.rows: dict[bytes, tuple[str, int]] = {}
-        for shard in sorted(stage.shards):
-            with open_file(store.path / shard) as file:
-                self.rows |= {key: (shard, row) for row, key in enumerate(read_column(file, "key").tolist())}
+        self.rows = self.rows_of(store.path, store.manifest)
+
+    @staticmethod
+    def rows_of(store: Path, manifest: Manifest) -> dict[bytes, tuple[str, int]]:
+        """Each key's shard and row."""
+        rows = {}
+        for shard in sorted(manifest.stages.get(RELATIONS, Stage({})).shards):
+            with open_file(store / shard) as file:
+                rows |= {key: (shard, row) for row, key in enumerate(read_column(file, "key").tolist())}
+        return rows
 
     def __contains__(self, position: int) -> bool:
         return bool(self.rows) and self.store.row_key(position) in self.rows

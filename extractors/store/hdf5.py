@@ -59,7 +59,7 @@ def encode_file(
 
 
 class _PatientFile(io.FileIO):
-    """Keeps a write's error for later, since HDF5 can crash the process while closing a file that it could not write."""
+    """Keeps a write's error for later, since HDF5 can crash while closing a file that it could not write."""
 
     error: OSError | None = None
 

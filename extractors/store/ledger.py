@@ -42,10 +42,13 @@ class Ledger:
             ]
             return rows[first_of_each(rows["place"])]
 
+    def keys(self) -> np.ndarray:
+        return np.concatenate([np.array([], "S32"), *self._keys.values()])
+
     def locate(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each key's shard number and row; -1 for both where it has none."""
         starts = np.cumsum([0, *map(len, self._keys.values())])
-        found = find(np.concatenate([np.array([], "S32"), *self._keys.values()]), keys)
+        found = find(self.keys(), keys)
         shard = np.searchsorted(starts, found, side="right") - 1
         return shard, np.where(found < 0, -1, found - starts[shard])
 

@@ -137,6 +137,8 @@ class FeatureStore:
     def row_key(self, position: int) -> bytes:
         """Names the picture and the very features stored for it, which a rebuilt shard may round differently."""
         shard, row = self.locate(position)
+        if "import" in self.feature_space:  # Then the key is already the features' own hash.
+            return bytes(shard.columns["key"][row])
         return b"%s-%016x" % (shard.columns["key"][row], shard.row_arrays["features"].hashes[row])
 
     def padded_regions(self, position: int) -> int:

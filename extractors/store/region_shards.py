@@ -37,5 +37,5 @@ def padded(arrays: Sequence[np.ndarray], *sides: int) -> np.ndarray:
     """Stacked, with their first axes filled with zeros up to `sides`."""
     stacked = np.zeros((len(arrays), *sides, *arrays[0].shape[len(sides) :]), arrays[0].dtype)
     for position, array in enumerate(arrays):
-        stacked[position, *map(slice, array.shape)] = array
+        stacked[position, ...][tuple(map(slice, array.shape))] = array
     return stacked

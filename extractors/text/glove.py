@@ -16,6 +16,7 @@ from xxhash import xxh3_64_intdigest
 from extractors.archives import open_data
 from extractors.errors import UserError
 
+_STAND_IN_WIDTH = 300
 _STAND_IN_SPREAD = 0.4  # About that of the published vectors.
 _MAX_LINE_BYTES = 1 << 20
 _HEADER = re.compile(rb"\d+ \d+")  # word2vec's and fastText's "count width".
@@ -47,7 +48,7 @@ class GloveFile:
                 row = wanted.pop(word)  # Of a word that repeats, the first line counts.
                 rows[row], found[row] = np.array(values.split(b" "), np.float32), True
         for word, row in wanted.items():
-            rows[row] = stand_in(word, width)
+            rows[row] = _stand_in(word, width)
         return rows, found
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
@@ -71,5 +72,10 @@ class GloveFile:
         return UserError(f"{self.path}, line {number}: {problem}. Correct the line, or download the file again.")
 
 
-def stand_in(word: bytes, width: int) -> np.ndarray:
+def word_vectors(words: Sequence[str], glove: GloveFile | None) -> np.ndarray:
+    """With no file, every word gets a stand-in, and so is near only to itself."""
+    return glove.read(words)[0] if glove else np.stack([_stand_in(word.encode(), _STAND_IN_WIDTH) for word in words])
+
+
+def _stand_in(word: bytes, width: int) -> np.ndarray:
     return np.random.default_rng(xxh3_64_intdigest(word)).normal(0, _STAND_IN_SPREAD, width).astype(np.float32)

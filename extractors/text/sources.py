@@ -4,7 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from extractors.downloads import ADDRESSES, ELMO_MODELS, GLOVE_RELEASES, fetch
+from extractors.addresses import ADDRESSES, ELMO_MODELS, GLOVE_RELEASES
+from extractors.downloads import cached, fetch
 from extractors.errors import UserError
 from extractors.store.shards import file_sha256
 from extractors.text.elmo_files import ElmoFiles
@@ -33,7 +34,7 @@ class GloveSource:
         return cls(str(path), file_sha256(path))
 
     def needs_download(self) -> bool:
-        return self.given in GLOVE_RELEASES and not ADDRESSES[GLOVE_RELEASES[self.given]].cached()
+        return self.given in GLOVE_RELEASES and not cached(ADDRESSES[GLOVE_RELEASES[self.given]])
 
     def file(self) -> GloveFile | None:
         if self.given in GLOVE_RELEASES:
@@ -58,7 +59,7 @@ class ElmoSource:
         return cls(str(folder), hashlib.sha256(both.encode()).hexdigest())
 
     def needs_download(self) -> bool:
-        return self.given in ELMO_MODELS and not ADDRESSES[f"elmo-{self.given}"].cached()
+        return self.given in ELMO_MODELS and not cached(ADDRESSES[f"elmo-{self.given}"])
 
     def files(self) -> ElmoFiles | None:
         if self.given in ELMO_MODELS:

@@ -65,7 +65,7 @@ def examples_of(images: Sequence[AnnotatedImage], store: FeatureStore, labels: L
             left_out["images with an EXIF turn, whose boxes may or may not follow it"] += 1
             continue
         corners = image.boxes.clip(0, np.tile(shard.columns["image_size"][row], 2))
-        is_inside = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+        is_inside = (corners[:, 2:] - corners[:, :2]).min(axis=1) > 0
         triples = np.c_[image.pairs, [predicates.get(name, IGNORED) for name in image.predicates]]
         triples = triples[is_inside[image.pairs].all(axis=1)]
         left_out["relationships with a box outside the picture"] += len(image.pairs) - len(triples)

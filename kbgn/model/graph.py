@@ -84,7 +84,7 @@ class GraphBlock(nn.Module):
         if edges is not None:
             return torch.einsum("btvd,bijd->btvij", vectors, self.dropout(edges))
         if self.edges == "table":  # Nodes past the table's end share its last row or column.
-            table = self.table
+            table: Tensor = self.table
             for axis, nodes in enumerate((centres, neighbours)):
                 places = torch.arange(nodes.shape[2], device=table.device).clamp(max=table.shape[axis] - 1)
                 table = table.index_select(axis, places)

@@ -13,20 +13,18 @@ from extractors.kernels import Linear
 from extractors.relations.encoder import LEAK, RelationEncoder, UnitInputLinear
 from extractors.relations.inputs import RegionShape
 from extractors.relations.trained import LabelSpace, TrainedEncoder, label_logits
-from extractors.text.glove import GloveFile, stand_in
+from extractors.text.glove import GloveFile, word_vectors
 from kbgn.data.relations import IGNORED, Example, LabelSets, RelationBatch, RelationData
 from kbgn.processes import Processes
 from kbgn.training.loop import Lesson
 
 _RECALL_AT = (50, 100)
-_STAND_IN_WIDTH = 300
 
 
 def label_vectors(labels: Sequence[str], glove: GloveFile | None) -> Tensor:
     """The mean of each label's words' unit vectors: (labels, width)."""
     words = sorted({word for label in labels for word in label.split()})
-    rows = glove.read(words)[0] if glove else np.stack([stand_in(word.encode(), _STAND_IN_WIDTH) for word in words])
-    by_word = dict(zip(words, F.normalize(torch.from_numpy(rows), dim=1), strict=True))
+    by_word = dict(zip(words, F.normalize(torch.from_numpy(word_vectors(words, glove)), dim=1), strict=True))
     return torch.stack([torch.stack([by_word[word] for word in label.split()]).mean(dim=0) for label in labels])
 
 

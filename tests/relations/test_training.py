@@ -158,7 +158,7 @@ def test_kbgn_holds_the_encoder_frozen_and_scores_the_same_from_stored_edges(
     frozen = pipeline.train(**options, out=tmp_path / "frozen", relations=encoder).out
     assert "edges stored" in caplog.text
     assert TrainedEncoder.load(frozen).identity == TrainedEncoder.load(encoder).identity
-    with pytest.raises(UserError, match="relations: .* there"):
+    with pytest.raises(UserError, match=r"relations: .* there"):
         pipeline.train(**options, out=frozen)
 
     opened = Run.open(frozen)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from extractors import downloads
+from extractors import addresses
 from extractors.store.manifest import read_manifest
 from extractors.store.shards import file_sha256
 from extractors.store.verify import find_damage
@@ -96,7 +96,7 @@ def served(server, elmo_folder, tmp_path, monkeypatch):
         ("elmo-original", "weights.hdf5"),
         ("elmo-original-options", "options.json"),
     ):
-        monkeypatch.setitem(downloads.ADDRESSES, name, downloads.WebFile(f"{server.url}/{file}"))
+        monkeypatch.setitem(addresses.ADDRESSES, name, addresses.WebFile(f"{server.url}/{file}"))
     return server
 
 

@@ -17,7 +17,7 @@ TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--lo
 
 def logged(folder):
     lines = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
-    return [(line["step"], line.get("loss"), line.get("mrr")) for line in lines]
+    return [(line["step"], line["loss" if line["kind"] == "train" else "mrr"]) for line in lines]
 
 
 def test_a_killed_run_resumes_exactly(options, val, tmp_path):

@@ -72,5 +72,6 @@ class Cluster(ABC):
 
 def lost_scheduler(reason: object) -> UserError:
     return UserError(
-        f"Lost the scheduler ({str(reason) or 'no reply'}). What was finished is kept; run the same command once it is back."
+        f"Lost the scheduler ({str(reason) or 'no reply'}). "
+        "What was finished is kept; run the same command once it is back."
     )

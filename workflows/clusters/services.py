@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import dask
 import distributed
@@ -26,7 +27,12 @@ def serve_scheduler(host: str, port: int, tls: Path | None, insecure: bool, work
         create_keys(tls)
 
     async def serve() -> None:
-        where = {"host": host, "port": port, "protocol": "tls" if tls else "tcp", "dashboard_address": f"{LOOPBACK}:0"}
+        where: dict[str, Any] = {
+            "host": host,
+            "port": port,
+            "protocol": "tls" if tls else "tcp",
+            "dashboard_address": f"{LOOPBACK}:0",
+        }
         async with distributed.Scheduler(**where, security=security_of(tls), worker_ttl=worker_ttl) as scheduler:
             print(scheduler.address, flush=True)
             await scheduler.finished()

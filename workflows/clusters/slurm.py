@@ -48,7 +48,7 @@ class SlurmCluster(RemoteCluster):
             *shlex.split(settings.sbatch),
         ]
 
-        class Job(SLURMJob):  # type: ignore[misc]
+        class Job(SLURMJob):
             def job_script(self) -> str:
                 worker = [sys.executable, "-m", "pipeline", "worker", self.scheduler, "--tls", str(keys)]
                 worker += ["--device", "cuda" if gpus else "cpu", "--name", str(self.name)]
