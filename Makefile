@@ -2,9 +2,12 @@ PYTHON ?= python3
 # To use an environment that already has everything, as on a GPU node: make test-gpu BIN=/path/to/its/bin READY=
 BIN ?= .venv/bin
 READY ?= .venv/.ready
+CONDA := .envs/kbgn
 DETECTRON2 := .envs/detectron2/bin/python
+ALLENNLP := .envs/allennlp/.ready
+CREATE := micromamba create --yes --quiet --channel conda-forge --prefix
 
-.PHONY: install demo test lint test-gpu bench bench-gpu bench-recall bench-store
+.PHONY: install demo lint test test-gpu test-conda parity docker-test docker-lock bench bench-gpu
 
 install: $(READY)
 
@@ -13,8 +16,18 @@ install: $(READY)
 	.venv/bin/pip install --quiet --editable ".[dev]"
 	touch $@
 
+$(CONDA)/.ready: environment.yml
+	$(CREATE) $(abspath $(CONDA)) --file environment.yml
+	$(CONDA)/bin/pip install --quiet hypothesis playwright pytest
+	touch $@
+
 $(DETECTRON2):
-	micromamba create --yes --quiet --prefix $(abspath .envs/detectron2) --channel conda-forge "detectron2=0.6=cpu*" h5py
+	$(CREATE) $(abspath .envs/detectron2) "detectron2=0.6=cpu*" h5py
+
+$(ALLENNLP):
+	$(CREATE) $(abspath .envs/allennlp) python=3.9 pip
+	.envs/allennlp/bin/pip install --quiet allennlp==2.10.1 "numpy<2"
+	touch $@
 
 demo: $(READY)
 	$(BIN)/pipeline demo
@@ -32,14 +45,28 @@ test-gpu: $(READY)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
 	$(BIN)/python -m pytest tests/gpu
 
-bench: $(READY) $(DETECTRON2)
-	$(BIN)/python -m benchmarks.regions --detectron2-python $(DETECTRON2)
+test-conda: $(CONDA)/.ready
+	$(CONDA)/bin/python -m pytest
+
+parity: $(READY) $(ALLENNLP)
+	$(BIN)/python -m benchmarks.elmo --parity
+
+docker-test: $(READY)
+	PYTHON=$(BIN)/python docker/test.sh
+
+docker-lock: $(CONDA)/.ready
+	sed -i '2,$$d' docker/versions.txt
+	ls $(CONDA)/conda-meta | sed -nE 's/^(.+)-([^-]+)-[^-]+\.json$$/\1==\2/p' | LC_ALL=C sort >> docker/versions.txt
+
+bench: $(READY) $(DETECTRON2) $(ALLENNLP)
+	$(BIN)/python -m benchmarks
 
 bench-gpu: $(READY)
-	$(BIN)/python -m benchmarks.regions --device cuda --count 2000
+	$(BIN)/python -m benchmarks --device cuda
 
-bench-recall: $(READY)
-	$(BIN)/python -m benchmarks.recall
+bench-regions: $(DETECTRON2)
+bench-elmo: $(ALLENNLP)
 
-bench-store: $(READY)
-	$(BIN)/python -m benchmarks.store
+# Any one module of benchmarks/, as in `make bench-store`.
+bench-%: $(READY)
+	$(BIN)/python -m benchmarks.$*

@@ -27,7 +27,6 @@ dependencies:
   - python-xxhash >=3.4
   - requests >=2.32
   - scikit-image >=0.24
-  - simplejpeg >=1.8
   - spacy >=3.8
   - tensorboard >=2.18
   - timm >=1
@@ -36,4 +35,4 @@ dependencies:
   - urllib3 >=2
   - pip
   - pip:
-      - --editable .
+      - --editable .  # This also brings simplejpeg, which conda-forge does not have.

@@ -109,7 +109,10 @@ def reply_loss(model: KBGN, data: DialogData, processes: Processes) -> float:
     with torch.no_grad(), processes.precision():
         for part in _parts(processes.share(items), _DIALOGS_PER_PASS[model.device.type]):
             batch = to_device(teaching.batch(part, part), model.device)
-            total, tokens = total + model(batch).item() * batch.token_count, tokens + batch.token_count
+            assert model.gen is not None and batch.replies
+            knowledge = model.encode(batch.context).knowledge.flatten(0, 1)
+            total -= model.gen.log_probabilities(model.words, knowledge, batch.replies).sum().item()
+            tokens += batch.token_count
     total, tokens = np.sum(processes.gather((total, tokens)), axis=0)
     return float(total / tokens)
 

@@ -62,6 +62,7 @@ class Replies(NamedTuple):
     """Sentences for the generative decoder to score. Their tree has one root for each round."""
 
     tree: Tree
+    rounds: Tensor  # Those that have a reply.
     node: Tensor  # (predictions,): the prefix that has been read,
     target: Tensor  # and the word that follows it. Each distinct prediction is here once.
     steps: Tensor  # (replies, tokens + 1): each reply's predictions, counted from 1, and 0 past its end.
@@ -137,4 +138,4 @@ def replies_batch(tokens: np.ndarray, lengths: np.ndarray, round_of: np.ndarray,
     steps = np.zeros(is_step.shape, np.int64)
     steps[is_step] = 1 + numbers
     node, target = map(torch.from_numpy, np.divmod(predictions, radix))
-    return Replies(_for_model(tree), node, target, torch.from_numpy(steps))
+    return Replies(_for_model(tree), torch.from_numpy(np.unique(round_of)), node, target, torch.from_numpy(steps))

@@ -17,7 +17,8 @@ from kbgn.presets import PRESETS, Edges
 
 
 class Encoded(NamedTuple):
-    knowledge: Tensor  # (B, T, D): K of Eq. 18.
+    knowledge: Tensor  # (B, T, D): K of Eq. 18, after tanh.
+    unsquashed: Tensor  # The same, before it.
     vision: Stored | None
     text: Stored
     gate: Tensor | None  # (B, T, 3D): Eq. 17, over the query, vision and text. A blind model's has no vision part.
@@ -68,7 +69,7 @@ class Encoder(nn.Module):
         vision = self.vision_storage(query, regions, history) if regions else None
         text = self.text_storage(query, history, regions)
         knowledge, gate = self.retrieval(query, *([vision.vector] if vision else []), text.vector)  # Eq. 17-18
-        return Encoded(knowledge.tanh(), vision, text, gate)
+        return Encoded(knowledge.tanh(), knowledge, vision, text, gate)
 
     def _regions(self, query: Tensor, context: Context) -> Nodes | None:
         if context.regions is None:

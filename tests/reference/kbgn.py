@@ -181,7 +181,8 @@ class PlainKBGN:
                 regions = self.graph(graph, query, regions, is_region, each_round(self.drop(edges)))
             parts.append(self.store("vision", encoder.vision_storage, query, regions, is_region, history, is_past))
         parts.append(self.store("text", encoder.text_storage, query, history, is_past, regions, is_region))
-        return self.fuse(encoder.retrieval, *parts).tanh()
+        self.seen["unsquashed"] = self.fuse(encoder.retrieval, *parts)
+        return self.seen["unsquashed"].tanh()
 
     def disc_scores(self, knowledge, batch):
         options = self.read(self.model.disc.lstm, batch.options).unflatten(0, batch.option_valid.shape)
@@ -220,5 +221,6 @@ class PlainKBGN:
             loss = F.cross_entropy(self.disc_scores(knowledge, batch), batch.gt_index, ignore_index=-1)
         if self.model.gen is not None:
             total = self.log_probabilities(knowledge[batch.reply_places], batch.replies).sum()
+            total = total - (self.seen["unsquashed"][batch.reply_places].abs() - 2).relu().square().mean(dim=1).sum()
             loss = loss - total / (sum(batch.replies.lengths) + len(batch.replies.lengths))
         return loss
