@@ -70,3 +70,7 @@ bench-elmo: $(ALLENNLP)
 # Any one module of benchmarks/, as in `make bench-store`.
 bench-%: $(READY)
 	$(BIN)/python -m benchmarks.$*
+
+# Any one of benchmarks/learning/: text, images, two_hop or vrd.
+learn-%: $(READY)
+	$(BIN)/python -m benchmarks.learning.$*

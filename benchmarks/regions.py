@@ -1,16 +1,27 @@
 """The whole `pipeline extract` command beside its peers, on the same photos, seeded weights and default settings."""
 
-import argparse
+import os
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
 import numpy as np
 from PIL import Image
 
-from benchmarks.measure import DATA, PIPELINE, print_table, run_command
-from pipeline import FeatureStore
+from benchmarks.measure import (
+    DATA,
+    PIPELINE,
+    ROOT,
+    Comparison,
+    count_flops,
+    device_option,
+    print_comparisons,
+    run_command,
+    run_function,
+)
+from pipeline import FeatureStore, load_detector
 from tests.seeded import GOLDEN, seeded_checkpoint
 
 # The commonest sizes of COCO photos.
@@ -42,6 +53,7 @@ def agreement(store, peer_file):
             distance = np.abs(theirs["boxes"][()][:, None] - ours.boxes).max(axis=2)
             matched = distance.min(axis=1) < 1
             first, second = theirs["features"][()][matched], ours.features[distance.argmin(axis=1)[matched]]
+            second = second.astype(np.float32)
             same += matched.tolist()
             cosines += (
                 (first * second).sum(1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
@@ -49,36 +61,50 @@ def agreement(store, peer_file):
     return f"{np.mean(same):.1%}", f"{min(cosines):.6f}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--count", type=int, default=20)
-    parser.add_argument("--photos", type=Path, default=DATA / "coco/images" if DATA.is_dir() else None)
-    parser.add_argument("--detectron2-python", help="without it, the COCO model's peer is its plain form")
-    options = parser.parse_args()
-    precision = "float32" if options.device == "cpu" else "float16"
-    rows = []
+def flops_per_photo(model, weights, paths, device):
+    detector = load_detector(f"frcnn-r101-{model}", weights=weights, device=device)
+    return count_flops(lambda: detector(paths)) / len(paths)
+
+
+def compare(device):
+    """On a GPU, the photos are generated, and the COCO model's peer is detectron2 only if it can be imported."""
+    is_cpu = device == "cpu"
+    precision, has_detectron2 = "float32" if is_cpu else "float16", is_cpu or find_spec("detectron2")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        paths = photos(options.photos if options.device == "cpu" else None, options.count, scratch)
+        count = int(os.environ.get("PHOTOS", 20 if is_cpu else 2000))
+        paths = photos(DATA / "coco/images" if is_cpu and DATA.is_dir() else None, count, scratch)
         listing = scratch / "photos.txt"
         listing.write_text("".join(f"{path.resolve()}\n" for path in paths))
         for model in ("coco", "vg"):
-            weights = seeded_checkpoint(model, scratch)
-            python = options.detectron2_python if model == "coco" else None
-            peer = "detectron2" if python else f"plain-{model}"
-            baseline = [python or sys.executable, "-m", "benchmarks.region_baselines", peer, weights, listing]
-            theirs = run_command(*baseline, scratch / "peer.h5", options.device, precision)
-            flags = ["--detector", f"frcnn-r101-{model}", "--weights", weights, "--device", options.device]
-            ours = run_command(
-                *PIPELINE, "extract", "--images", listing, "--out", scratch / model, "--store-dtype", "float32", *flags
+            weights, store = seeded_checkpoint(model, scratch), scratch / model
+            flags = ["--detector", f"frcnn-r101-{model}", "--weights", weights, "--device", device, "--images", listing]
+            ours = run_command(*PIPELINE, "extract", "--out", store, *flags, "--workers", 1)
+            flops = (
+                len(paths)
+                * run_function(flops_per_photo, model, weights, paths[:: max(1, count // 3)][:3], device).result
             )
-            times = (f"{run.seconds:.1f} s, {run.peak_gb:.1f} GB" for run in (theirs, ours))
-            speed = f"{theirs.seconds / ours.seconds:.2f}x", f"{len(paths) / ours.seconds:.2f}"
-            rows.append([model, peer, *times, *speed, *agreement(FeatureStore(scratch / model), scratch / "peer.h5")])
-    print(f"{len(paths)} photos, {options.device}, {precision}")
-    print_table(["Model", "Peer", "Peer's time", "Ours", "Ratio", "Images/s", "Same regions", "Lowest cosine"], rows)
+            peers = ["plain-" + model]
+            if model == "coco" and has_detectron2:
+                peers = ["detectron2"] if is_cpu else ["detectron2", "detectron2-tuned"]
+            for peer in peers:
+                python = ROOT / ".envs/detectron2/bin/python" if is_cpu and peer == "detectron2" else sys.executable
+                arguments = (
+                    peer,
+                    weights,
+                    listing,
+                    scratch / "peer.h5",
+                    device,
+                    "float32" if peer == "detectron2" else precision,
+                )
+                theirs = run_command(python, "-m", "benchmarks.region_baselines", *arguments)
+                work = f"Regions, frcnn-r101-{model}, {len(paths)} photos"
+                yield Comparison(
+                    work, peer, theirs.seconds, ours.seconds, (theirs.peak_gb, ours.peak_gb), flops, device
+                )
+                same, cosine = agreement(FeatureStore(store), scratch / "peer.h5")
+                yield f"{work}: {len(paths) / ours.seconds:.3g} a second; {same} of {peer}'s regions, lowest cosine {cosine}."
 
 
 if __name__ == "__main__":
-    main()
+    print_comparisons(compare(device_option()))

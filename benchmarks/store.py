@@ -1,20 +1,14 @@
 """Everything around the detector: opening a large store, and decoding and writing with no model."""
 
-import hashlib
 import tempfile
 import zipfile
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.generated import coco_names, write_store
 from benchmarks.measure import print_table, sample, seconds
 from extractors.regions.results import Labels, Regions
-from extractors.store.hdf5 import texts
-from extractors.store.index import REGIONS, new_entries
-from extractors.store.ledger import Ledger
-from extractors.store.region_shards import image_facts, write_region_shard
-from extractors.store.shards import ShardTarget
-from extractors.store.writer import writing
 from pipeline import FeatureStore
 from workflows.extract import run_regions
 from workflows.regions import RegionJob
@@ -40,27 +34,6 @@ class NoModel:
 
     def detect(self, batch):
         return [Regions(image_size=pixels.shape[1::-1], **self.arrays) for pixels in batch]
-
-
-def write_store(path, names, row_of, feature_space=None, shard_size=512):
-    """A store with no detector behind it. `row_of(number)` gives an image's arrays, and perhaps its `size`."""
-    fingerprint = {"feature_space": feature_space or {"detector": "none"}, "selection": {}}
-    keys = np.array([hashlib.sha256(name.encode()).digest() for name in names], "S32")
-    entries = new_entries(texts(["/generated"] * len(names)), texts(names), sha256=keys, key=keys)
-    with writing(path) as store:
-        ledger, target = Ledger(store, fingerprint), ShardTarget(path, REGIONS, fingerprint, "cpu", "float32")
-        for start in range(0, len(names), shard_size):
-            rows = [dict(row_of(number)) for number in range(start, min(len(names), start + shard_size))]
-            rows = [image_facts(row.pop("size", (600, 600)), len(row["features"])) | row for row in rows]
-            part = slice(start, start + shard_size)
-            ledger.add_shard(*write_region_shard(target, entries[part], rows), keys[part])
-        ledger.add_entries(entries)
-        ledger.commit()
-    return path
-
-
-def coco_names(numbers):
-    return [f"train2014/COCO_train2014_{number:012d}.jpg" for number in numbers]
 
 
 def extract_with_no_model(source):
