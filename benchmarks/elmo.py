@@ -62,7 +62,8 @@ def compare(_device):
         times, peaks = (theirs.result["seconds"], mine.result[0]), (theirs.peak_gb, mine.peak_gb)
         peer = f"allennlp, batch {theirs.result['batch']}"
         yield Comparison("Contextual ELMo, 5,000 strings", peer, *times, peaks, run_function(flops, folder).result)
-        yield f"ELMo: {sum(map(len, sentences)) / times[1]:.0f} tokens a second, within {mine.result[1]:.1e} of allennlp."
+        rate = sum(map(len, sentences)) / times[1]
+        yield f"ELMo: {rate:.0f} tokens a second, within {mine.result[1]:.1e} of allennlp."
 
 
 def parity():

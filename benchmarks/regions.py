@@ -103,7 +103,8 @@ def compare(device):
                     work, peer, theirs.seconds, ours.seconds, (theirs.peak_gb, ours.peak_gb), flops, device
                 )
                 same, cosine = agreement(FeatureStore(store), scratch / "peer.h5")
-                yield f"{work}: {len(paths) / ours.seconds:.3g} a second; {same} of {peer}'s regions, lowest cosine {cosine}."
+                rate = len(paths) / ours.seconds
+                yield f"{work}: {rate:.3g} a second; {same} of {peer}'s regions, lowest cosine {cosine}."
 
 
 if __name__ == "__main__":

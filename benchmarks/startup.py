@@ -15,7 +15,8 @@ def compare(_device):
     def best(*command):
         return min(run_command(*command).seconds for _ in range(5))
 
-    yield f"--help takes {best(*PIPELINE, '--help'):.2f} s, and extract --help {best(*PIPELINE, 'extract', '--help'):.2f} s."
+    helps = best(*PIPELINE, "--help"), best(*PIPELINE, "extract", "--help")
+    yield "--help takes {:.2f} s, and extract --help {:.2f} s.".format(*helps)
     with tempfile.TemporaryDirectory() as folder:
         scratch, photo = Path(folder), sample("coco/images/000000000151.jpg")
         weights = seeded_checkpoint("vg", scratch)
@@ -23,7 +24,8 @@ def compare(_device):
         model, importing = seconds(lambda: detector([photo]), 3), best(sys.executable, "-c", "import torch")
         command = *PIPELINE, "extract", "--images", photo, "--weights", weights, "--device", "cpu", "--out"
         whole = min(run_command(*command, scratch / f"store{number}").seconds for number in range(3))
-        yield f"One photo takes {whole:.1f} s: {importing:.1f} s to import torch, {model:.1f} s in the model, {whole - importing - model:.1f} s more."
+        parts = whole, importing, model, whole - importing - model
+        yield "One photo takes {:.1f} s: {:.1f} s to import torch, {:.1f} s in the model, {:.1f} s more.".format(*parts)
 
         real = official_dialogs()
         tables = real["data"]
@@ -45,7 +47,8 @@ def compare(_device):
         turns = [
             seconds(lambda method=method: chat.answers("is it sunny", method), 3) for method in ("generate", "rank")
         ]
-        yield f"A tenth turn of chat takes {turns[0]:.2f} s by beam search and {turns[1]:.2f} s by ranking, with {len(chat.run.vocabulary):,} words."
+        figures = len(chat.run.vocabulary), *turns
+        yield "With {:,} words, a tenth turn takes {:.2f} s by beam search and {:.2f} s by ranking.".format(*figures)
 
 
 if __name__ == "__main__":

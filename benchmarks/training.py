@@ -127,7 +127,8 @@ def compare(device):
             )
             yield row(f"Training step, {decoder}, 15 dialogs", "plain form", theirs, ours)
             epoch = ours["seconds"] * TRAIN_DIALOGS / BATCH / 60
-            yield f"{decoder}: building a batch takes {ours['wait'] / ours['seconds']:.1%} of a step; VisDial train's steps would take {epoch:.1f} minutes."
+            wait = ours["wait"] / ours["seconds"]
+            yield f"{decoder}: building a batch is {wait:.1%} of a step; VisDial train is {epoch:.1f} minutes of steps."
         for file, decoder, their_count, count in (
             ("real", "disc", 145, 145),
             ("large", "disc", 30, VAL_DIALOGS),

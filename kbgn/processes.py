@@ -59,6 +59,14 @@ class Processes:
 
 
 @contextmanager
+def _explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise UserError("The GPU ran out of memory. Free some, use more GPUs, or lower --batch-size.") from None
+
+
+@contextmanager
 def joined_processes(hardware: Hardware) -> Iterator[Processes]:
     local_rank, is_half = int(os.environ.get("LOCAL_RANK", 0)), hardware.precision == "float16"
     if hardware.gpus and local_rank >= hardware.gpus:
@@ -67,12 +75,14 @@ def joined_processes(hardware: Hardware) -> Iterator[Processes]:
     if hardware.gpus:
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Processes(device, is_half)
+        with _explaining_out_of_memory():
+            yield Processes(device, is_half)
         return
     is_ours = not distributed.is_initialized()
     if is_ours:
         distributed.init_process_group("nccl" if hardware.gpus else "gloo")
     group: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=30))
-    yield Processes(device, is_half, distributed.get_rank(), distributed.get_world_size(), group)
+    with _explaining_out_of_memory():
+        yield Processes(device, is_half, distributed.get_rank(), distributed.get_world_size(), group)
     distributed.barrier(group)
     distributed.destroy_process_group(None if is_ours else group)

@@ -1,6 +1,7 @@
 """The command line: its commands, `--config`, logging, and how it ends."""
 
 import logging
+import os
 import signal
 import sys
 import tomllib
@@ -61,6 +62,8 @@ def main() -> None:
         app.meta()
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except BrokenPipeError:  # As after `| head`.
+        os._exit(141)
     except KeyboardInterrupt:
         print("\nInterrupted. What was finished is kept, and the same command resumes.", file=sys.stderr)
         sys.exit(130)

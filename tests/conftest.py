@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from tests.support import write_pictures
+from tests.dialogs import own_dialogs, write_lines
+from tests.fakes import WEIGHTS, FakeDetector, InlineRunner, fake_extract
+from tests.support import SMALL, contents, write_pictures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -62,9 +64,26 @@ def elmo_folder(tmp_path_factory):
 @pytest.fixture
 def inline(monkeypatch):
     """Stages run in this process, with the fake detector. Gives the options that choose its weights."""
-    from tests.fakes import WEIGHTS, FakeDetector, InlineRunner
     from workflows import extract
 
     monkeypatch.setattr(extract, "Runner", lambda *_: InlineRunner())
     monkeypatch.setattr(extract, "RegionJob", partial(extract.RegionJob, load_detector=FakeDetector))
     return {"weights": WEIGHTS, "device": "cpu"}
+
+
+@pytest.fixture
+def unbroken(images, tmp_path):
+    fake_extract(images, tmp_path / "unbroken")
+    return contents(tmp_path / "unbroken")
+
+
+@pytest.fixture
+def val(tmp_path):
+    return write_lines(tmp_path / "val.jsonl", own_dialogs(5, seed=1))
+
+
+@pytest.fixture
+def options(images, out, inline, tmp_path):
+    """For `pipeline.train`, from raw images."""
+    train = write_lines(tmp_path / "train.jsonl", own_dialogs(9))
+    return SMALL | inline | {"train": train, "images": images, "features": out, "out": tmp_path / "run"}

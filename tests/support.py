@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ SAMPLES = Path(os.environ.get("KBGN_SAMPLES", ROOT.parent / "shared"))
 REAL = (sys.executable, "-m", "pipeline")
 FAKE = (sys.executable, "-m", "tests.fakes")  # The same command, with a detector that needs no torch.
 TINY = {"min_size": 96, "max_size": 160, "proposals": 12, "regions": 6}  # A real detector in a fraction of a second.
+SMALL = {"width": 8, "word_width": 6, "min_count": 1, "epochs": 2, "batch_size": 4, "glove": "none", "elmo": "none"}
 
 
 def sample(relative):
@@ -63,3 +65,16 @@ def contents(store):
         (image.path, image.sha256, image.image_size, image.features.tobytes(), image.boxes.tobytes())
         for image in FeatureStore(store)
     )
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def weights_of(folder, name="last.pt"):
+    import torch
+
+    return torch.load(folder / name)["model"]

@@ -17,7 +17,7 @@ def test_help_imports_no_heavy_library():
 
 
 def test_the_models_import_without_dask_or_spacy():
-    code = "import sys, pipeline, extractors.regions.detector; pipeline.load_detector; print(*sys.modules)"
+    code = "import sys, pipeline, extractors.regions.detector, kbgn.training.dialog, kbgn.chat; pipeline.load_detector; print(*sys.modules)"
     assert not {"dask", "spacy"} & set(run(program=(sys.executable, "-c", code)).stdout.split())
 
 
@@ -81,3 +81,12 @@ def test_bad_settings_from_python(images, out, options, message):
 def test_the_demo(tmp_path):
     lines = run("demo", cwd=tmp_path).stdout.splitlines()
     assert any(line.startswith("chelsea.png: features (36, 2048)") and "1 cat" in line for line in lines)
+    assert "chelsea.png: what is in the photo? a tabby cat" in lines and (tmp_path / "demo/regions.html").exists()
+
+
+def test_a_config_key_that_is_also_a_commands_name(tmp_path):
+    (tmp_path / "run.toml").write_text("train = 'missing.json'\nblind = true\n")
+    assert (
+        "Cannot read missing.json"
+        in run("train", "--config", "run.toml", "--out", "run", cwd=tmp_path, fails=True).stderr
+    )

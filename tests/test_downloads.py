@@ -1,10 +1,13 @@
 import hashlib
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 import pipeline
 from extractors.addresses import ADDRESSES, WebFile
-from extractors.downloads import cached, fetch
+from extractors.downloads import cached, expand_names, fetch
 from pipeline import FeatureStore, UserError
 from tests.support import TINY, flags, run
 
@@ -71,3 +74,58 @@ def test_a_bad_download_is_not_kept(server, monkeypatch, content, message):
     with pytest.raises(UserError, match=message):
         pipeline.load_detector("frcnn-r101-coco")
     assert cached(address) is None
+
+
+@pytest.fixture
+def flaky(tmp_path):
+    """Serves `state.body` with ranges, and breaks off while `state.cut` is set."""
+    state = SimpleNamespace(body=b"PK" + bytes(range(256)) * 2000, cut=300_000, starts=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            tag, size = f'"{hashlib.md5(state.body).hexdigest()}"', len(state.body)
+            start = int(self.headers["Range"][6:-1]) if self.headers["If-Range"] == tag else 0
+            state.starts.append(start)
+            self.send_response_only(206 if start else 200)
+            for name, value in {
+                "ETag": tag,
+                "Content-Length": size - start,
+                "Content-Range": f"bytes {start}-{size - 1}/{size}",
+            }.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(state.body[start : state.cut])
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        state.command = (
+            "download",
+            "visdial-val",
+            "--mirror",
+            f"http://127.0.0.1:{http.server_port}",
+            "--out",
+            tmp_path / "data",
+        )
+        yield state
+        http.shutdown()
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_broken_download_resumes_unless_the_file_has_changed(flaky, changes, tmp_path):
+    assert "same command to resume" in run(*flaky.command, fails=True).stderr
+    assert not list(tmp_path.glob("data/[!.]*"))
+    flaky.cut, flaky.body = None, flaky.body.replace(b"a", b"b") if changes else flaky.body
+    assert run(*flaky.command).stdout.strip() == str(tmp_path / "data/visdial_1.0_val.zip")
+    assert (tmp_path / "data/visdial_1.0_val.zip").read_bytes() == flaky.body
+    assert (flaky.starts[1] > 200_000) != changes
+
+
+def test_a_mirror_fills_the_cache_for_a_node_with_no_network(server, hub):
+    for name in expand_names(["frcnn-r101-vg"]):
+        (path := server.folder / ADDRESSES[name].name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name)
+    assert "frcnn-r101-vg is not cached" in run("doctor", env=hub).stdout
+    assert len(run("download", "frcnn-r101-vg", "--mirror", server.url, env=hub).stdout.split()) == 3
+    assert fetch("frcnn-r101-vg", advice="").read_text() == "frcnn-r101-vg" and len(server.requests) == 3
+    assert "visdial-images" in run("download").stdout
+    assert "no download called 'coco'" in run("download", "coco", fails=True).stderr

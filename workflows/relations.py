@@ -39,7 +39,7 @@ class RelationJob:
     def __init__(self, folder: Path, settings: ExtractSettings) -> None:
         self.folder, self.settings = folder.absolute(), settings
         self.trained = TrainedEncoder.load(folder)
-        self.fingerprint = relation_fingerprint(self.trained.identity)
+        self.fingerprint = relation_fingerprint(self.trained.identity, triples=bool(self.trained.labels))
 
     def row_bytes(self, regions: int) -> int:
         require_graph_size(regions)
@@ -68,13 +68,8 @@ class RelationJob:
         if missing:
             log.info("The edges of %d pictures need %s.", len(missing), human_bytes(needed))
             require_space(store.path, needed)
-        labels = self.trained.labels
-        if labels and not stage.shards:
+        if labels := self.trained.labels:
             stage.about = {"objects": labels.object_names, "predicates": labels.predicate_names}
-        if stage.about and not labels and missing:
-            raise UserError(
-                f"The stored edges have triples, and {self.folder} has no labels. Give the encoder's first folder."
-            )
         device = runner.hardware.device if missing else "cpu"
         model = Model(
             partial(load_edge_worker, self.folder, self.trained.identity, store.path, device),

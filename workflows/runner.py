@@ -199,6 +199,8 @@ class Runner:
                 try:
                     return future.result(timeout=_FETCH_SECONDS)
                 except TimeoutError:  # Its worker may have died before handing it over.
+                    if future.status == "error":
+                        raise
                     self.cluster.worker_threads()
             if future.status == "cancelled":
                 raise CancelledError("it dropped a task")

@@ -68,9 +68,7 @@ def main():
         model.load_state_dict(weights)
         labels = LabelSets.of(train[:-HELD_OUT], settings.max_objects, settings.max_predicates)
         metrics = relation_metrics(model, RelationData(store, examples_of(test, store, labels)), Processes())
-    print(
-        f"Best epoch {summary.best_epoch}. On {sum(len(image.predicates) for image in test)} distinct test relationships:"
-    )
+    print(f"Best epoch {summary.best_epoch}. On {sum(len(image.predicates) for image in test)} test relationships:")
     print(
         *(f"{name} {value:.1%}" for name, value in metrics.items()),
         f"frequency table {frequency_table(train, test):.1%}",

@@ -20,9 +20,9 @@ class Triple(NamedTuple):
     score: float
 
 
-def relation_fingerprint(encoder: str) -> Fingerprint:
+def relation_fingerprint(encoder: str, *, triples: bool = False) -> Fingerprint:
     """`encoder` is the hash of its weights, or "import:NAME"."""
-    return {"edges": {"relations": encoder}}
+    return {"edges": {"relations": encoder, "triples": triples}}
 
 
 class StoredEdges:

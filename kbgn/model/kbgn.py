@@ -41,7 +41,7 @@ class KBGN(nn.Module):
             losses.append(F.cross_entropy(scores, choices.target.to(scores.dtype), reduction="sum") / batch.round_count)
         if self.gen is not None and batch.replies:
             losses.append(-self.gen.log_probabilities(self.words, knowledge, batch.replies).sum() / batch.token_count)
-            # This decoder first uses K as a bias, and drives it into tanh's flat ends, where the encoder stops learning.
+            # This decoder first uses K as a bias, driving it into tanh's flat ends, where the encoder stops learning.
             excess = encoded.unsquashed.flatten(0, 1).index_select(0, batch.replies.rounds).abs() - TANH_RANGE
             losses.append(excess.relu().to(losses[-1].dtype).square().mean(dim=1).sum() / batch.token_count)
         return torch.stack(losses).sum()

@@ -77,12 +77,13 @@ class PlainFasterRCNN:
         has_area = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
         return boxes[has_area][nms(boxes[has_area], logits[best][has_area], 0.7)[: self.proposals]]
 
+    def res5(self, x):
+        return self.stage("roi_heads.res5", 3, x, *((1, 2) if self.is_vg else (2, 1))).mean(dim=(2, 3)).float()
+
     def describe(self, res4, boxes):
         if self.is_vg:
-            x = self.stage("roi_heads.res5", 3, roi_pool(res4, [boxes], 14, 1 / 16), 1, dilation=2)
-        else:
-            x = self.stage("roi_heads.res5", 3, roi_align(res4, [boxes], 14, 1 / 16, 0, aligned=True), 2)
-        return x.mean(dim=(2, 3)).float()
+            return self.res5(roi_pool(res4, [boxes], 14, 1 / 16))
+        return self.res5(roi_align(res4, [boxes], 14, 1 / 16, 0, aligned=True))
 
     @torch.inference_mode()
     def __call__(self, image, count=36, boxes=None):

@@ -7,6 +7,9 @@ from PIL import Image
 
 import pipeline
 from extractors.errors import UnusableImage
+from extractors.regions.faster_rcnn import FasterRCNN
+from extractors.regions.network import NetworkInput
+from extractors.regions.settings import DetectorSettings
 from pipeline import UserError
 from tests.reference.faster_rcnn import PlainFasterRCNN
 from tests.seeded import GOLDEN, seeded_arrays
@@ -108,3 +111,29 @@ def test_paths_pillow_images_and_arrays_agree(detector):
         detector(PHOTO)
     with pytest.raises(UserError, match="uint8"):
         detector([np.asarray(image) / 255])
+
+
+@pytest.mark.parametrize("model", ["vg", "coco"])
+def test_half_precision_is_finite_and_close(model, weights):
+    options = TINY | {"min_size": 64, "proposals": 4, "weights": weights(model), "device": "cpu"}
+    half, full = (
+        pipeline.load_detector(f"frcnn-r101-{model}", precision=each, **options) for each in ("float16", "float32")
+    )
+    (expected,) = full([PHOTO])
+    (ours,) = half([PHOTO])
+    assert "_float32_network" not in vars(half), "it overflowed"
+    distance = np.abs(expected.boxes[:, None] - ours.boxes).max(axis=2)
+    pair = expected.features, ours.features[distance.argmin(axis=1)]
+    assert distance.min(axis=1).max() < 1 and torch.cosine_similarity(*map(torch.from_numpy, pair)).min() >= 0.999
+
+
+@pytest.mark.parametrize("model", ["vg", "coco"])
+def test_a_batch_reads_nothing_back_from_the_device(model, weights):
+    """Tensors on the meta device take the GPU's path and have no values, so any read would raise."""
+    settings = DetectorSettings(detector=f"frcnn-r101-{model}", **TINY)
+    network = FasterRCNN(settings, weights(model), torch.device("meta"), torch.float16)
+    batch = [
+        NetworkInput(torch.zeros(96, width, 3, dtype=torch.uint8), (width, 96), (width, 96)) for width in (96, 128, 96)
+    ]
+    result = network(batch)
+    assert result["features"].shape == (3, 6, 2048) and all(tensor.is_meta for tensor in result.values())

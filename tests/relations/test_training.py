@@ -21,8 +21,7 @@ from kbgn.runs import Run
 from pipeline import FeatureStore, UserError
 from tests.dialogs import dialog_data, own_dialogs, write_json, write_lines
 from tests.fakes import FakeDetector, fake_extract
-from tests.support import FAKE, flags, run, sample, write_picture
-from tests.training.conftest import SMALL, weights_of
+from tests.support import FAKE, SMALL, flags, run, sample, weights_of, write_picture
 
 # x, y, width and height in a 48 x 32 picture.
 THINGS = {

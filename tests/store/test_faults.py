@@ -17,7 +17,7 @@ from extractors.store.verify import find_damage
 from extractors.store.writer import writing
 from pipeline import FeatureStore
 from tests.fakes import FATAL_SIZE, WEIGHTS, fake_extract
-from tests.support import FAKE, contents, environment, run, write_picture, write_pictures
+from tests.support import FAKE, contents, environment, run, wait_until, write_picture, write_pictures
 
 
 @pytest.fixture
@@ -26,21 +26,8 @@ def images(tmp_path):
 
 
 @pytest.fixture
-def unbroken(images, tmp_path):
-    fake_extract(images, tmp_path / "unbroken")
-    return contents(tmp_path / "unbroken")
-
-
-@pytest.fixture
 def command(images, out):
     return [str(part) for part in ("extract", "--images", images, "--out", out, "--weights", WEIGHTS)]
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def processes_marked(mark):

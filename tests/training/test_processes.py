@@ -8,9 +8,7 @@ import pytest
 import torch
 
 import pipeline
-from tests.store.test_faults import wait_until
-from tests.support import FAKE, environment, flags, run
-from tests.training.conftest import weights_of
+from tests.support import FAKE, environment, flags, run, wait_until, weights_of
 
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1")
 

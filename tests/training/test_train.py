@@ -12,8 +12,7 @@ from kbgn.training.optimizer import learning_rate
 from pipeline import FeatureStore, UserError
 from tests.dialogs import dense_of, glove_rows, glove_text, official, own_dialogs, write_json, write_lines
 from tests.fakes import fake_extract
-from tests.support import sample, write_picture
-from tests.training.conftest import weights_of
+from tests.support import sample, weights_of, write_picture
 
 
 def test_the_papers_schedule():
