@@ -14,6 +14,7 @@ import torch
 
 from benchmarks.generated import coco_names, full_size_row, official_dialogs, random_dialogs, with_dialogs, write_store
 from benchmarks.measure import Comparison, count_flops, device_option, print_comparisons, run_function
+from extractors.allocator import keeping_freed_memory
 from extractors.devices import choose_hardware, to_device
 from extractors.relations.inputs import RegionShape
 from kbgn.data.dialogs import TrainingData
@@ -59,6 +60,7 @@ class Bench:
         )
 
 
+@keeping_freed_memory()  # As `train` and `evaluate` do. The plain form gets it too.
 def time_steps(folder, decoder, device, is_plain):
     """Both sides take the same batches, after one step to warm up. Building a batch is timed apart."""
     bench = Bench(folder, "real.json", decoder, device)
@@ -78,6 +80,7 @@ def time_steps(folder, decoder, device, is_plain):
     return result | {"flops": 0 if is_plain else count_flops(lambda: optimizer.step(batch, 1e-3))}
 
 
+@keeping_freed_memory()
 def time_ranking(folder, file, decoder, device, is_plain, count):
     """Seconds for the file's first `count` dialogs, and the first few scores."""
     bench = Bench(folder, file, decoder, device)

@@ -48,7 +48,7 @@ def compare(_device):
         theirs, ours = run_function(usual_loop, file, Path(folder, "usual.h5")), runs[1]
         work = f"Importing a {file.stat().st_size / 1e9:.1f} GB TSV"
         yield Comparison(work, "csv and base64 loop", theirs.seconds, ours.seconds, (theirs.peak_gb, ours.peak_gb))
-        yield f"Import: {runs[0].peak_gb:.2f} GB at the peak for a tenth of the file, and {ours.peak_gb:.2f} GB for all."
+        yield f"Import: {runs[0].peak_gb:.2f} GB for a tenth of the file, and {ours.peak_gb:.2f} GB for all."
 
 
 if __name__ == "__main__":

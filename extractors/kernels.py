@@ -114,3 +114,13 @@ class FrozenLinear:
     def __call__(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             return product(x, self.weight, self.bias)
+
+
+class Dropout(torch.nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and x.is_cpu):
+            return super().forward(x)
+        # On a CPU, torch draws one random number for each value. This cuts each draw into four.
+        draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        is_kept = draws[: x.numel()].view(x.shape) >= round(self.p * 2**16) - 2**15
+        return x * is_kept.view(torch.uint8).to(x.dtype).div_(1 - self.p)

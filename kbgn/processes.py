@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import torch.distributed as distributed
 
+from extractors.allocator import keeping_freed_memory
 from extractors.devices import Hardware, full_float32
 from extractors.errors import UserError
 
@@ -59,9 +60,10 @@ class Processes:
 
 
 @contextmanager
-def _explaining_out_of_memory() -> Iterator[None]:
+def _managing_memory() -> Iterator[None]:
     try:
-        yield
+        with keeping_freed_memory():
+            yield
     except torch.OutOfMemoryError:
         raise UserError("The GPU ran out of memory. Free some, use more GPUs, or lower --batch-size.") from None
 
@@ -75,14 +77,14 @@ def joined_processes(hardware: Hardware) -> Iterator[Processes]:
     if hardware.gpus:
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        with _explaining_out_of_memory():
+        with _managing_memory():
             yield Processes(device, is_half)
         return
     is_ours = not distributed.is_initialized()
     if is_ours:
         distributed.init_process_group("nccl" if hardware.gpus else "gloo")
     group: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=30))
-    with _explaining_out_of_memory():
+    with _managing_memory():
         yield Processes(device, is_half, distributed.get_rank(), distributed.get_world_size(), group)
     distributed.barrier(group)
     distributed.destroy_process_group(None if is_ours else group)

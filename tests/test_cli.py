@@ -17,7 +17,7 @@ def test_help_imports_no_heavy_library():
 
 
 def test_the_models_import_without_dask_or_spacy():
-    code = "import sys, pipeline, extractors.regions.detector, kbgn.training.dialog, kbgn.chat; pipeline.load_detector; print(*sys.modules)"
+    code = "import sys, extractors.regions.detector, kbgn.training.dialog, kbgn.chat, pipeline.api; print(*sys.modules)"
     assert not {"dask", "spacy"} & set(run(program=(sys.executable, "-c", code)).stdout.split())
 
 

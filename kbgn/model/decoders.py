@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from extractors.kernels import Linear
+from extractors.kernels import Dropout, Linear
 from extractors.text.tokens import MAX_TOKENS
 from kbgn.data.batches import Replies, Tree
 from kbgn.data.vocabulary import END, START, UNKNOWN
@@ -38,7 +38,7 @@ class GenerativeDecoder(nn.Module):
     def __init__(self, config: ModelConfig, word_width: int) -> None:
         super().__init__()
         self.lstm = TreeLSTM(word_width, config.width, config.dropout)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.output = Linear(config.width, config.vocabulary_size)
 
     def log_probabilities(self, words: Words, knowledge: Tensor, replies: Replies) -> Tensor:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from extractors.kernels import Linear, linear
+from extractors.kernels import Dropout, Linear, linear
 from kbgn.presets import Edges
 
 
@@ -53,7 +53,7 @@ class GraphBlock(nn.Module):
         super().__init__()
         self.edges, self.width, self.products = edges, width, products
         edge_width = 0 if edges == "unlabelled" else edge_width or width
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.w3 = Linear(width + edge_width, width, bias=False)
         self.w_v = score_vector(width)
         if edges != "unlabelled":

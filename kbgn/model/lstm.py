@@ -6,11 +6,10 @@ The first layer's input product is taken once per word, and a state's product on
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from extractors.kernels import linear, product, summed_outer_product
+from extractors.kernels import Dropout, linear, product, summed_outer_product
 from kbgn.data.batches import Tree
 
 LAYERS = 2
@@ -66,12 +65,13 @@ class TreeLSTM(nn.Module):
     def __init__(self, input_width: int, width: int, dropout: float) -> None:
         super().__init__()
         self.cells = nn.LSTM(input_width, width, LAYERS, dropout=dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, words: Tensor, tree: Tree, first_state: Tensor | None = None) -> Tensor:
         """Vectors for `tree.words`, and every layer's first state, (roots, D) -> the top layer's states, (nodes, D)."""
         x = words
         for layer, (input_weight, state_weight, input_bias, state_bias) in enumerate(self.cells.all_weights):
-            x = F.dropout(x, self.cells.dropout, self.training) if layer else x
+            x = self.dropout(x) if layer else x
             gates = linear(x, input_weight, input_bias + state_bias)
             gates = gates if layer else gates.index_select(0, tree.token)
             first = gates.new_zeros(tree.roots, self.cells.hidden_size) if first_state is None else first_state

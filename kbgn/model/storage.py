@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from extractors.kernels import Linear, linear
+from extractors.kernels import Dropout, Linear, linear
 from kbgn.model.graph import Convolved, GraphBlock, Nodes, dot, masked_softmax, score_vector
 
 
@@ -21,7 +21,7 @@ class Fusion(nn.Module):
     def __init__(self, parts: int, width: int, dropout: float, *, gated: bool = True) -> None:
         super().__init__()
         self.gate = Linear(parts * width, parts * width) if gated else None
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.output = Linear(parts * width, width)
 
     def forward(self, *parts: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -36,7 +36,7 @@ class Pooling(nn.Module):
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.w8 = Linear(width, width, bias=False)
         self.w_e = score_vector(width)
 

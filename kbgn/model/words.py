@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from extractors.kernels import Linear
+from extractors.kernels import Dropout, Linear
 from kbgn.model.config import ModelConfig
 
 
@@ -14,7 +14,7 @@ class Words(nn.Module):
         nn.init.normal_(self.embedding.weight, std=0.4)  # About GloVe's spread.
         self.elmo = nn.Parameter(torch.zeros(config.vocabulary_size, config.elmo_width), requires_grad=False)
         self.project_elmo = Linear(config.elmo_width, config.word_width) if config.elmo_width else None
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.width = config.embedding_width + (config.word_width if config.elmo_width else 0)
 
     def forward(self, words: Tensor, contextual: Tensor | None = None) -> Tensor:

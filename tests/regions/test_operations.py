@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torchvision.ops import nms, roi_align, roi_pool
 
+from extractors.kernels import Dropout
 from extractors.regions.network import take_best
 from extractors.regions.pooling import AlignPooler, MaxPooler
 from extractors.regions.suppression import caffe_confidence, keep_proposals
@@ -71,3 +72,11 @@ def test_winograd_equals_a_convolution():
     weight, bias, tiles = torch.randn(32, 16, 3, 3) / 12, torch.randn(32), torch.randn(5, 7, 7, 16)
     expected = F.conv2d(tiles.permute(0, 3, 1, 2), weight, bias, padding=1).relu().permute(0, 2, 3, 1)
     assert_close(WinogradConv(weight, bias)(tiles.view(-1, 16)).view(5, 7, 7, 32), expected, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_dropout_drops_its_share_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    dropped = Dropout(share)(torch.ones(50_001, 4))
+    assert (dropped == 0).float().mean(dim=0).tolist() == pytest.approx([share] * 4, abs=0.01)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)

@@ -21,6 +21,7 @@ WORKER_ENVIRONMENT = {
     # Left to itself, glibc returns each large tensor to the system and then faults its pages in again.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_ARENA_MAX": "1",  # Tasks run on threads, whose own arenas cannot hold more than 64 MB in one piece.
     # oneDNN keeps a kernel for each layer at each picture size, and those pin gigabytes of an otherwise free heap.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
     "LRU_CACHE_CAPACITY": "64",
