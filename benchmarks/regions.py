@@ -5,6 +5,7 @@ import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -23,6 +24,7 @@ from benchmarks.measure import (
 )
 from pipeline import FeatureStore, load_detector
 from tests.seeded import GOLDEN, seeded_checkpoint
+from tests.support import shared_regions
 
 # The commonest sizes of COCO photos.
 SIZES = [(640, 480), (640, 427), (640, 480), (480, 640), (640, 426), (427, 640), (500, 375), (640, 428)]
@@ -49,15 +51,9 @@ def agreement(store, peer_file):
     same, cosines = [], []
     with h5py.File(peer_file) as file:
         for name, theirs in file.items():
-            ours = store.by_path(name)
-            distance = np.abs(theirs["boxes"][()][:, None] - ours.boxes).max(axis=2)
-            matched = distance.min(axis=1) < 1
-            first, second = theirs["features"][()][matched], ours.features[distance.argmin(axis=1)[matched]]
-            second = second.astype(np.float32)
-            same += matched.tolist()
-            cosines += (
-                (first * second).sum(1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
-            ).tolist()
+            expected = SimpleNamespace(**{key: array[()] for key, array in theirs.items()})
+            matched, its_cosines = shared_regions(expected, store.by_path(name))
+            same, cosines = same + matched, cosines + its_cosines
     return f"{np.mean(same):.1%}", f"{min(cosines):.6f}"
 
 
@@ -84,6 +80,12 @@ def compare(device):
                 len(paths)
                 * run_function(flops_per_photo, model, weights, paths[:: max(1, count // 3)][:3], device).result
             )
+            if not is_cpu:
+                exact = scratch / f"{model}-float32"
+                run_command(*PIPELINE, "extract", "--out", exact, *flags, "--precision", "float32", "--limit", 200)
+                pairs = [shared_regions(image, FeatureStore(store)[image.image_id]) for image in FeatureStore(exact)]
+                same, cosines = (np.concatenate(part) for part in zip(*pairs, strict=True))
+                yield f"{model} in float16: {same.mean():.1%} of float32's regions, lowest cosine {cosines.min():.5f}."
             peers = ["plain-" + model]
             if model == "coco" and has_detectron2:
                 peers = ["detectron2"] if is_cpu else ["detectron2", "detectron2-tuned"]

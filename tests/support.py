@@ -78,3 +78,15 @@ def weights_of(folder, name="last.pt"):
     import torch
 
     return torch.load(folder / name)["model"]
+
+
+def shared_regions(expected, ours):
+    """Which of `expected`'s regions `ours` has too (IoU 0.95), and the cosines between those pairs' features."""
+    import torch
+    from torchvision.ops import box_iou
+
+    overlap, nearest = box_iou(torch.tensor(expected.boxes), torch.tensor(ours.boxes)).max(dim=1)
+    cosines = torch.cosine_similarity(
+        torch.tensor(expected.features).float(), torch.tensor(ours.features).float()[nearest]
+    )
+    return (overlap >= 0.95).tolist(), cosines[overlap >= 0.95].tolist()

@@ -192,6 +192,7 @@ class Runner:
     def _result(self, future: Any) -> Any:
         """None if the worker died. Raises the task's own error."""
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
         self._progress_at = time.monotonic()
         try:
@@ -206,7 +207,7 @@ class Runner:
                 raise CancelledError("it dropped a task")
         except KilledWorker:
             pass
-        except CancelledError as error:
+        except (CancelledError, CommClosedError) as error:
             raise lost_scheduler(str(error).partition("\n")[0]) from None
         finally:
             future.release()

@@ -49,7 +49,10 @@ def facts(scene, categories):
     for name in seen:
         yield "count", f"how many {name} are there", COUNTS[len(scene[name]) > 1], COUNTS
         yield "pronoun", f"is there a {name}|how many of them are there", COUNTS[len(scene[name]) > 1], COUNTS
-    for pair in combinations(seen, 2):
+    large = sorted(
+        (name for name in scene if scene[name][:, 2].max() > SMALLEST_AREA), key=lambda n: (n != "person", n)
+    )
+    for pair in combinations(large, 2):
         for axis, word in enumerate(("left of", "above")):
             for first, second in (pair, pair[::-1]):
                 if scene[first][:, axis].mean() + 0.1 < scene[second][:, axis].mean():

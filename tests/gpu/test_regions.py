@@ -9,6 +9,7 @@ import pipeline
 from extractors.images.decode import Picture
 from tests.regions.test_goldens import PHOTOS, SETTINGS, assert_matches_golden
 from tests.seeded import GOLDEN
+from tests.support import shared_regions
 
 PATHS = [GOLDEN / f"photo_{photo}.png" for photo in PHOTOS]
 pytestmark = pytest.mark.parametrize("model", ["vg", "coco"])
@@ -27,11 +28,9 @@ def test_float32_matches_the_goldens_in_any_batch(model, weights):
 def test_float16_keeps_the_regions(model, weights):
     same = []
     for half, full in zip(load(model, weights, "float16")(PATHS), load(model, weights, "float32")(PATHS), strict=True):
-        distance = np.abs(full.boxes[:, None] - half.boxes).max(axis=2)
-        matched = distance.min(axis=1) < 1
-        pair = full.features[matched], half.features[distance.argmin(axis=1)[matched]]
-        assert torch.cosine_similarity(*map(torch.from_numpy, pair)).min() >= 0.999
-        same += matched.tolist()
+        matched, cosines = shared_regions(full, half)
+        assert min(cosines) >= 0.999
+        same += matched
     assert np.mean(same) >= 0.95
 
 

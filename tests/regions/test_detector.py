@@ -13,7 +13,7 @@ from extractors.regions.settings import DetectorSettings
 from pipeline import UserError
 from tests.reference.faster_rcnn import PlainFasterRCNN
 from tests.seeded import GOLDEN, seeded_arrays
-from tests.support import TINY
+from tests.support import TINY, shared_regions
 
 PHOTO = GOLDEN / "photo_coffee.png"  # 450 x 320
 
@@ -122,9 +122,8 @@ def test_half_precision_is_finite_and_close(model, weights):
     (expected,) = full([PHOTO])
     (ours,) = half([PHOTO])
     assert "_float32_network" not in vars(half), "it overflowed"
-    distance = np.abs(expected.boxes[:, None] - ours.boxes).max(axis=2)
-    pair = expected.features, ours.features[distance.argmin(axis=1)]
-    assert distance.min(axis=1).max() < 1 and torch.cosine_similarity(*map(torch.from_numpy, pair)).min() >= 0.999
+    same, cosines = shared_regions(expected, ours)
+    assert all(same) and min(cosines) >= 0.999
 
 
 @pytest.mark.parametrize("model", ["vg", "coco"])

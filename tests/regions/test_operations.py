@@ -1,5 +1,6 @@
 """Our suppression, pooling and convolution against torchvision's and torch's."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings

@@ -47,7 +47,9 @@ class RemoteCluster(Cluster):
     @cached_property
     def hardware(self) -> Hardware:
         """The workers', since this machine may have no GPU."""
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # We report what goes wrong.
+        from distributed.utils import silence_logging_cmgr
+
+        self.resources.enter_context(silence_logging_cmgr(logging.CRITICAL))  # We report what goes wrong.
         self.client = self.connect()
         self.resources.callback(self._disconnect)
         with explaining_write_errors(self._probe):

@@ -1,12 +1,13 @@
 """A cluster of SLURM jobs, through dask-jobqueue, with its scheduler in this process."""
 
-import logging
 import shlex
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,6 @@ from extractors.errors import UserError
 from workflows.clusters.base import LOOPBACK, SCHEDULER_CONFIG
 from workflows.clusters.remote import RemoteCluster
 from workflows.clusters.security import create_keys, security_of
-
-log = logging.getLogger(__name__)
 
 _DEFAULT_OPTIONS = ("--time=24:00:00", "--cpus-per-task=8", "--mem=16G", "--requeue")
 _RENEW_SECONDS = 60
@@ -48,6 +47,10 @@ class SlurmCluster(RemoteCluster):
             *shlex.split(settings.sbatch),
         ]
 
+        trial = subprocess.run(["sbatch", "--test-only", *options, "--wrap=true"], capture_output=True, text=True)
+        if trial.returncode:
+            raise _refused(trial.stderr)
+
         class Job(SLURMJob):
             def job_script(self) -> str:
                 worker = [sys.executable, "-m", "pipeline", "worker", self.scheduler, "--tls", str(keys)]
@@ -63,7 +66,8 @@ class SlurmCluster(RemoteCluster):
         jobs = SLURMCluster(
             job_cls=Job, cores=1, memory="1GB", security=security, scheduler_options=address, silence_logs="critical"
         )
-        self._jobs = self.resources.enter_context(jobs)
+        self._jobs = jobs
+        self.resources.callback(self._cancel)
         self._submit()
         return distributed.Client(jobs, security=security, set_as_default=False)
 
@@ -75,6 +79,10 @@ class SlurmCluster(RemoteCluster):
             self._submit()  # dask forgets a job whose worker has gone, so this replaces those that have ended.
         return super().slots(needs)
 
+    def _cancel(self) -> None:
+        with suppress(AssertionError):  # dask insists that every job has ended, even one that SLURM refused.
+            self._jobs.close()
+
     def _submit(self) -> None:
         async def submit() -> None:
             self._jobs.scale(jobs=self.settings.workers or 1)
@@ -83,6 +91,9 @@ class SlurmCluster(RemoteCluster):
         try:
             self._jobs.sync(submit)
         except RuntimeError as error:
-            reason = str(error).rpartition("stderr:")[2].strip()
-            raise UserError(f"SLURM refused the job: {reason}\nGive the options it needs with --sbatch.") from None
+            raise _refused(str(error).rpartition("stderr:")[2]) from None
         self._submitted_at = time.monotonic()
+
+
+def _refused(reason: str) -> UserError:
+    return UserError(f"SLURM refused the job: {reason.strip()}\nGive the options it needs with --sbatch.")
