@@ -127,17 +127,23 @@ class Comparison:
     def cells(self):
         memory = "{:.1f} / {:.1f} GB".format(*self.peak_gb) if self.peak_gb else ""
         share = f"{self.flops / self.ours / matrix_rate(self.device):.0%}" if self.flops else ""
-        times = [f"{time:.3g} s" if time >= 0.1 else f"{1000 * time:.3g} ms" for time in (self.theirs, self.ours)]
+        times = [
+            f"{time:.0f} s" if time >= 100 else f"{time:.3g} s" if time >= 0.1 else f"{1000 * time:.3g} ms"
+            for time in (self.theirs, self.ours)
+        ]
         return [self.work, self.peer, *times, f"{self.theirs / self.ours:.1f}x", memory, share]
 
 
 def print_comparisons(results):
-    """Strings among the results are notes, which follow the table."""
-    results = list(results)
-    rows = [result.cells() for result in results if isinstance(result, Comparison)]
+    """Each row as it comes. Strings among the results are notes, which follow the table."""
+    notes, devices = [], set()
     print_table(
-        ["Work", "Baseline", "Its time", "Ours", "Ratio", "Peak memory, its / ours", "Share of matrix rate"], rows
+        ["Work", "Baseline", "Its time", "Ours", "Ratio", "Peak memory, its / ours", "Share of matrix rate"], []
     )
-    for device in {result.device for result in results if isinstance(result, Comparison) and result.flops}:
-        print(f"The matrix rate is {matrix_rate(device) / 1e9:.0f} GFLOP/s.")
-    print(*(result for result in results if isinstance(result, str)), sep="\n")
+    for result in results:
+        if isinstance(result, str):
+            notes.append(result)
+        else:
+            devices |= {result.device} if result.flops else set()
+            print("| " + " | ".join(result.cells()) + " |", flush=True)
+    print(*(f"The matrix rate is {matrix_rate(device) / 1e9:.0f} GFLOP/s." for device in devices), *notes, sep="\n")

@@ -68,7 +68,7 @@ def compare(device):
     precision, has_detectron2 = "float32" if is_cpu else "float16", is_cpu or find_spec("detectron2")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        count = int(os.environ.get("PHOTOS", 20 if is_cpu else 2000))
+        count = int(os.environ.get("PHOTOS", 10 if is_cpu else 2000))
         paths = photos(DATA / "coco/images" if is_cpu and DATA.is_dir() else None, count, scratch)
         listing = scratch / "photos.txt"
         listing.write_text("".join(f"{path.resolve()}\n" for path in paths))

@@ -68,8 +68,8 @@ def time_steps(folder, decoder, device, is_plain):
     if is_plain:
         optimizer.loss_of = PlainKBGN(bench.model).loss
     steps, waits = [], []
-    for step in range(3 if device == "cpu" else 30):
-        dialogs = np.random.default_rng(step).permutation(len(items))[: BATCH if step or not is_plain else 2]
+    for step in range(30 if device == "cuda" else 2 if is_plain else 5):
+        dialogs = np.random.default_rng(step if device == "cuda" else 0).permutation(len(items))[:BATCH]
         start = bench.clock()
         batch = bench.on_device(plain_batch(bench.data, dialogs) if is_plain else items.batch(dialogs, dialogs))
         loaded = bench.clock()

@@ -16,9 +16,6 @@ class Architecture:
     to_vision: Edges | None = "joined"  # The T2V bridge, whose centres are the regions.
     retrieval_gate: bool = True
     residual: bool = False  # A graph adds to its nodes, in place of replacing them.
-    geometry: bool = False
-    products: bool = False
-    hops: int = 1
 
 
 _KBGN = Architecture()

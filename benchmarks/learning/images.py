@@ -18,10 +18,10 @@ CATEGORIES, COUNTS, SMALLEST_AREA = 20, ["one", "several"], 0.005
 RECIPE = {
     "width": 64,
     "word_width": 32,
-    "dropout": 0.1,
-    "epochs": 20,
+    "dropout": 0.3,
+    "epochs": 8,
     "warmup_epochs": 1,
-    "learning_rate": 3e-3,
+    "learning_rate": 2e-3,
     "min_count": 1,
 }
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from extractors.kernels import Linear
 from extractors.relations.encoder import RelationEncoder, UnitInputLinear, unit_length
 from kbgn.data.batches import Context, Tree
 from kbgn.model.config import ModelConfig
@@ -29,28 +28,22 @@ class Encoder(nn.Module):
         super().__init__()
         parts, width, dropout, shape = PRESETS[config.preset], config.width, config.dropout, config.regions
 
-        def graphs(edges: Edges, edge_width: int, count: int) -> nn.ModuleList:
-            blocks = (GraphBlock(edges, width, dropout, edge_width=edge_width) for _ in range(count))
-            return nn.ModuleList(IntraGraph(block, residual=parts.residual) for block in blocks)
+        def graph(edges: Edges, edge_width: int) -> IntraGraph:
+            return IntraGraph(GraphBlock(edges, width, dropout, edge_width=edge_width), residual=parts.residual)
 
         def storage(edges: Edges | None, table_shape: tuple[int, ...]) -> Storage:
-            bridge = (
-                GraphBlock(edges, width, dropout, table_shape=table_shape, products=parts.products)
-                if edges and shape
-                else None
-            )
+            bridge = GraphBlock(edges, width, dropout, table_shape=table_shape) if edges and shape else None
             return Storage(bridge, width, dropout)
 
         self.query_lstm = TreeLSTM(word_width, width, dropout)
         self.history_lstm = TreeLSTM(word_width, width, dropout)
-        self.text_graphs = graphs("joined", width, parts.text_graph)
+        self.text_graph = graph("joined", width) if parts.text_graph else None
         self.text_storage = storage(parts.to_text, config.table_shape[::-1])
         self.retrieval = Fusion(3 if shape else 2, width, dropout, gated=parts.retrieval_gate)
         self.relations = None
         if shape:
             self.project_regions = UnitInputLinear(shape.feature_width, width)
-            self.project_boxes = Linear(4, width, bias=False) if parts.geometry and shape.has_boxes else None
-            self.vision_graphs = graphs("given", config.edge_width, parts.vision_graph * parts.hops)
+            self.vision_graph = graph("given", config.edge_width) if parts.vision_graph else None
             self.vision_storage = storage(parts.to_vision, config.table_shape)
             if parts.vision_graph and not config.imported_edges:
                 self.relations = RelationEncoder(shape, config.edge_width)
@@ -63,8 +56,8 @@ class Encoder(nn.Module):
         # History line 0 is the caption and line t is round t with its answer, so a round sees the lines up to its own.
         is_past = torch.ones(1, context.rounds, context.rounds, dtype=torch.bool, device=query.device).tril()
         history = Nodes(read(self.history_lstm, context.history)[:, None], is_past)
-        for graph in self.text_graphs:
-            history = graph(query, history)
+        if self.text_graph is not None:
+            history = self.text_graph(query, history)
         regions = self._regions(query, context)
         vision = self.vision_storage(query, regions, history) if regions else None
         text = self.text_storage(query, history, regions)
@@ -75,13 +68,11 @@ class Encoder(nn.Module):
         if context.regions is None:
             return None
         vectors = self.project_regions(unit_length(context.regions.features, self.project_regions.weight))
-        if self.project_boxes is not None and context.regions.boxes is not None:
-            vectors = vectors + self.project_boxes(2 * context.regions.boxes.to(self.project_boxes.weight.dtype) - 1)
         nodes = Nodes(vectors[:, None], context.regions.valid[:, None])
+        if self.vision_graph is None:
+            return nodes
         edges = context.edges
-        if edges is None and self.relations is not None:
+        if edges is None:
+            assert self.relations is not None
             edges, _ = self.relations(context.regions)
-        for graph in self.vision_graphs:
-            assert edges is not None
-            nodes = graph(query, nodes, edges.to(vectors.dtype))  # Eq. 1-4
-        return nodes
+        return self.vision_graph(query, nodes, edges.to(vectors.dtype))  # Eq. 1-4

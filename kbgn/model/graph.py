@@ -48,10 +48,9 @@ class GraphBlock(nn.Module):
         *,
         edge_width: int = 0,
         table_shape: tuple[int, ...] = (),
-        products: bool = False,
     ) -> None:
         super().__init__()
-        self.edges, self.width, self.products = edges, width, products
+        self.edges, self.width = edges, width
         edge_width = 0 if edges == "unlabelled" else edge_width or width
         self.dropout = Dropout(dropout)
         self.w3 = Linear(width + edge_width, width, bias=False)
@@ -61,7 +60,7 @@ class GraphBlock(nn.Module):
             self.w2 = Linear(edge_width, width, bias=False)
             self.w_e = score_vector(width)
         if edges == "joined":
-            self.join = Linear((2 + products) * width, width)
+            self.join = Linear(2 * width, width)
         if edges == "table":
             self.table = nn.Parameter(torch.randn(*table_shape, width))
 
@@ -90,15 +89,10 @@ class GraphBlock(nn.Module):
                 table = table.index_select(axis, places)
             return torch.einsum("btvd,ijd->btvij", vectors, table)
         # An edge is P [c_i, x_j] + b, so its dot product is a term in i plus a term in j, and no edge is ever formed.
-        for_centre, for_neighbour, *for_product = linear(vectors, self.join.weight.T).split(self.width, dim=-1)
+        for_centre, for_neighbour = linear(vectors, self.join.weight.T).split(self.width, dim=-1)
         centres = self.dropout(centres)
         by_centre = torch.einsum("btvd,btid->btvi", for_centre, centres) + (vectors @ self.join.bias)[..., None]
-        result = by_centre[..., None] + torch.einsum("btvd,btjd->btvj", for_neighbour, neighbours)[..., None, :]
-        if for_product:
-            result = result + torch.einsum(
-                "btvid,btjd->btvij", for_product[0][..., None, :] * centres[:, :, None], neighbours
-            )
-        return result
+        return by_centre[..., None] + torch.einsum("btvd,btjd->btvj", for_neighbour, neighbours)[..., None, :]
 
 
 class IntraGraph(nn.Module):

@@ -122,7 +122,7 @@ class PlainKBGN:
         q, valid = self.drop(query)[:, None, None], valid[:, None]
         c, x = torch.broadcast_tensors(self.drop(centres)[:, :, None], self.drop(neighbours)[:, None])
         if block.edges == "joined":
-            edges = apply(block.join, torch.cat([c, x, *([c * x] if block.products else [])], dim=-1))
+            edges = apply(block.join, torch.cat([c, x], dim=-1))
         elif block.edges == "table":
             rows, columns = ([min(n, block.table.shape[k] - 1) for n in range(c.shape[1 + k])] for k in (0, 1))
             edges = block.table[rows][:, columns].expand(len(query), -1, -1, -1)
@@ -167,16 +167,14 @@ class PlainKBGN:
         history = each_round(self.read(encoder.history_lstm, batch.history).unflatten(0, (-1, rounds)))
         lines = torch.arange(rounds, device=query.device)
         is_past = lines <= lines.repeat(len(query) // rounds)[:, None]
-        for graph in encoder.text_graphs:
+        if graph := encoder.text_graph:
             history = self.graph(graph, query, history, is_past)
         parts, regions, is_region = [query], None, None
         if batch.regions:
             dtype = encoder.project_regions.weight.dtype
             regions = apply(encoder.project_regions, F.normalize(batch.regions.features.to(dtype), dim=-1))
-            if encoder.project_boxes is not None:
-                regions = regions + apply(encoder.project_boxes, 2 * batch.regions.boxes.to(dtype) - 1)
             regions, is_region = each_round(regions), each_round(batch.regions.valid)
-            for graph in encoder.vision_graphs:
+            if graph := encoder.vision_graph:
                 edges = plain_edges(encoder.relations, batch.regions) if batch.edges is None else batch.edges.to(dtype)
                 regions = self.graph(graph, query, regions, is_region, each_round(self.drop(edges)))
             parts.append(self.store("vision", encoder.vision_storage, query, regions, is_region, history, is_past))
