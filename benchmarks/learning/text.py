@@ -23,11 +23,11 @@ from tests.dialogs import write_json, write_lines
 
 RECIPE = {
     "blind": True,
-    "width": 128,
-    "dropout": 0.3,
-    "epochs": 6,
+    "width": 64,
+    "dropout": 0.2,
+    "epochs": 4,
     "warmup_epochs": 0.5,
-    "learning_rate": 3e-3,
+    "learning_rate": 6e-3,
     "min_count": 3,
 }
 RUNS = [
