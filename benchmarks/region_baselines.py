@@ -6,7 +6,9 @@ Usage: python -m benchmarks.region_baselines PEER WEIGHTS LIST OUT DEVICE PRECIS
 import os
 import pickle
 import sys
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 import h5py
 import numpy as np
@@ -18,6 +20,8 @@ from tests.reference.faster_rcnn import PlainFasterRCNN, caffe_choice
 
 class Detectron2:
     def __init__(self, weights, device):
+        if not list(Path(find_spec("detectron2").origin).parent.glob("_C*")):  # R-CNN inference never calls it.
+            sys.modules["detectron2._C"] = ModuleType("_C")
         from detectron2 import model_zoo
         from detectron2.engine import DefaultPredictor
 

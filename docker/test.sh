@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds the image with no Docker engine, and extracts with it on the CPU. Needs root, buildah, debootstrap, micromamba.
+# Builds the image with no Docker engine, and extracts with it on the CPU. Needs root, buildah, debootstrap, micromamba,
+# and Compose (COMPOSE names its command).
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-.venv/bin/python}

@@ -31,11 +31,12 @@ def read_tsv(path: Path) -> Iterator[ForeignRow]:
 
 def _fields(line: bytes) -> list[memoryview]:
     """`bytes.split` would look at each of the features' 400 kB in turn, and copy them."""
-    view, start, fields = memoryview(line), 0, []
-    while len(fields) <= 10 and (end := line.find(b"\t", start)) >= 0:
-        fields.append(view[start:end])
+    view, start, length, fields = memoryview(line), 0, len(line) - len(line[-8:]) + len(line[-8:].rstrip()), []
+    while len(fields) <= 10 and start <= length:
+        end = length if (tab := line.find(b"\t", start, length)) < 0 else tab
+        fields.append(view[start + 1 : end - 1] if view[start : start + 1] == b'"' else view[start:end])
         start = end + 1
-    return [*fields, view[start : len(line) - line.endswith(b"\n") - line.endswith(b"\r\n") - line.endswith(b"\r\r\n")]]
+    return fields
 
 
 def _array(field: memoryview, dtype: str, *shape: int) -> np.ndarray:

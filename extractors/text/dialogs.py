@@ -65,7 +65,7 @@ class _OwnRound(msgspec.Struct, gc=False):
 class _OwnDialog(msgspec.Struct, gc=False):
     image: int | _Name
     rounds: Annotated[list[_OwnRound], _ROUND_COUNT]
-    caption: str = ""
+    caption: str | None = None
 
 
 class _BadRound(Exception):
@@ -85,7 +85,7 @@ def read_dialogs(path: Path) -> Dialogs:
             ) from None
         return _read_own(path, data)
     numbered = ((f"dialog {number}", raw) for number, raw in enumerate(file.data.dialogs, 1))
-    decode = msgspec.json.Decoder(Dialog).decode
+    decode = msgspec.json.Decoder(Dialog, strict=False).decode
     return _collect(path, file.task, numbered, decode, file.data.questions, file.data.answers)
 
 
@@ -112,7 +112,7 @@ def _read_own(path: Path, data: bytearray) -> Dialogs:
 
     def decode(raw: Any) -> Dialog:
         own = decoder.decode(raw)
-        return Dialog(str(own.image), own.caption, [convert(*numbered) for numbered in enumerate(own.rounds)])
+        return Dialog(str(own.image), own.caption or "", [convert(*numbered) for numbered in enumerate(own.rounds)])
 
     return _collect(path, "answer", _own_records(path, data), decode, questions, answers)
 

@@ -55,7 +55,7 @@ def show(
     count
         The sample's size.
     regions
-        How many of each image's best boxes to draw.
+        How many of each image's boxes to draw.
     images
         Where the pictures are, if they have moved or the features were imported.
     """

@@ -125,7 +125,7 @@ def test_repeated_rows(tsv, out, caplog):
 
 def test_a_tsv_as_people_save_it(tsv, out):
     fields = [line.split(b"\t") for line in tsv.read_bytes().splitlines()]
-    lines = [b"\t".join([*row[:4], *(b"b'%b'" % text for text in row[4:])]) for row in fields]
+    lines = [b"\t".join([b'"%b"' % row[0], *row[1:4], *(b"b'%b'" % text for text in row[4:]), b""]) for row in fields]
     tsv.write_bytes(b"\xef\xbb\xbfimage_id\timage_w\n" + b"\n\n".join(lines))
     assert (imported(tsv, out)[3].features == rows()[3].arrays["features"]).all()
 
