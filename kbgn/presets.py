@@ -16,6 +16,7 @@ class Architecture:
     to_vision: Edges | None = "joined"  # The T2V bridge, whose centres are the regions.
     retrieval_gate: bool = True
     residual: bool = False  # A graph adds to its nodes, in place of replacing them.
+    direct_edges: bool = False  # An edge's score in Eq. 1 also counts in Eq. 3.
 
 
 _KBGN = Architecture()
@@ -35,5 +36,5 @@ PRESETS: dict[Preset, Architecture] = {
     "t-norel": replace(_KBGN, to_text="unlabelled"),
     "t-rrel": replace(_KBGN, to_text="table"),
     "kbgn": _KBGN,
-    "kbgn-plus": replace(_KBGN, residual=True),
+    "kbgn-plus": replace(_KBGN, residual=True, direct_edges=True),
 }

@@ -14,7 +14,7 @@ from tests.dialogs import write_lines
 
 THINGS, TRAIN, TEST = 16, 4000, 300
 COLOURS = ["red", "blue", "green", "black", "white", "pink", "grey", "brown"]
-RECIPE = {"width": 96, "word_width": 32, "dropout": 0, "epochs": 4, "warmup_epochs": 0.5, "learning_rate": 2e-3}
+RECIPE = {"width": 64, "word_width": 32, "dropout": 0, "epochs": 3, "warmup_epochs": 0.5, "learning_rate": 2e-3}
 
 
 def write_task(folder):

@@ -1,5 +1,6 @@
 """The encoder, Eq. 1-18, for all of a dialog's rounds in one pass."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -28,12 +29,13 @@ class Encoder(nn.Module):
         super().__init__()
         parts, width, dropout, shape = PRESETS[config.preset], config.width, config.dropout, config.regions
 
+        block = partial(GraphBlock, width=width, dropout=dropout, direct_edges=parts.direct_edges)
+
         def graph(edges: Edges, edge_width: int) -> IntraGraph:
-            return IntraGraph(GraphBlock(edges, width, dropout, edge_width=edge_width), residual=parts.residual)
+            return IntraGraph(block(edges, edge_width=edge_width), residual=parts.residual)
 
         def storage(edges: Edges | None, table_shape: tuple[int, ...]) -> Storage:
-            bridge = GraphBlock(edges, width, dropout, table_shape=table_shape) if edges and shape else None
-            return Storage(bridge, width, dropout)
+            return Storage(block(edges, table_shape=table_shape) if edges and shape else None, width, dropout)
 
         self.query_lstm = TreeLSTM(word_width, width, dropout)
         self.history_lstm = TreeLSTM(word_width, width, dropout)

@@ -48,9 +48,10 @@ class GraphBlock(nn.Module):
         *,
         edge_width: int = 0,
         table_shape: tuple[int, ...] = (),
+        direct_edges: bool = False,
     ) -> None:
         super().__init__()
-        self.edges, self.width = edges, width
+        self.edges, self.width, self.direct_edges = edges, width, direct_edges
         edge_width = 0 if edges == "unlabelled" else edge_width or width
         self.dropout = Dropout(dropout)
         self.w3 = Linear(width + edge_width, width, bias=False)
@@ -75,6 +76,8 @@ class GraphBlock(nn.Module):
             selection_logits, edge_logits = self._dot_edges(vectors, centres, keys, edges).unbind(dim=2)
             selection = masked_softmax(selection_logits, valid)  # Eq. 1, 5
             logits = logits + selection * edge_logits  # Eq. 2, 6
+            if self.direct_edges:  # As printed, an edge counts only times its alpha, which starts near 1 / J.
+                logits = logits + selection_logits
         weights = masked_softmax(logits, valid).expand(-1, -1, centres.shape[2], -1)  # Eq. 3, 7
         return Convolved(torch.einsum("btij,btjd->btid", weights, neighbours.vectors), selection, weights)  # Eq. 4, 8
 

@@ -126,11 +126,12 @@ class PlainKBGN:
         elif block.edges == "table":
             rows, columns = ([min(n, block.table.shape[k] - 1) for n in range(c.shape[1 + k])] for k in (0, 1))
             edges = block.table[rows][:, columns].expand(len(query), -1, -1, -1)
-        alpha = None
+        alpha, relevance = None, 0
         if edges is not None:
-            alpha = softmax((apply(block.w1, q) * apply(block.w2, edges)) @ block.w_e, valid)  # Eq. 1
+            relevance = (apply(block.w1, q) * apply(block.w2, edges)) @ block.w_e
+            alpha = softmax(relevance, valid)  # Eq. 1
             x = torch.cat([x, alpha[..., None] * edges], dim=-1)  # Eq. 2
-        beta = softmax((q * apply(block.w3, x)) @ block.w_v, valid)  # Eq. 3
+        beta = softmax((q * apply(block.w3, x)) @ block.w_v + block.direct_edges * relevance, valid)  # Eq. 3
         return beta @ neighbours, alpha, beta  # Eq. 4
 
     def graph(self, graph, query, nodes, valid, edges=None):
