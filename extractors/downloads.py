@@ -109,7 +109,7 @@ def _continue(url: str, partial: Path, version: Path) -> None:
         tag = response.headers.get("ETag", "W/")  # A weak tag may not be used for a range.
         with (
             partial.open("ab", buffering=0) as file,
-            progress_bar(length and start + int(length), "B", done=start) as bar,
+            progress_bar(start + int(length) if length else None, "B", done=start) as bar,
         ):
             file.truncate(start)
             if not start:

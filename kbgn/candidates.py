@@ -94,7 +94,7 @@ def _search_index(descriptors: np.ndarray, seed: int) -> Any:
     import faiss
 
     count, width = descriptors.shape
-    index = faiss.index_factory(width, "Flat" if count < _EXACT_SEARCH_BELOW else f"IVF{int(2 * count**0.5)},Flat")
+    index: Any = faiss.index_factory(width, "Flat" if count < _EXACT_SEARCH_BELOW else f"IVF{int(2 * count**0.5)},Flat")
     if not index.is_trained:
         index.cp.seed, index.cp.max_points_per_centroid, index.nprobe = seed % 2**31, 64, 4
         index.train(descriptors)

@@ -12,15 +12,15 @@ from extractors.disk import require_output_file
 from extractors.errors import UserError
 from extractors.regions.files import find_detector
 from extractors.regions.settings import DetectorSettings
-from workflows.settings import (
+from workflows.run_settings import (
     CandidateSettings,
     ChatSettings,
     EvaluateSettings,
     ExplainSettings,
-    ExtractSettings,
     RelationTrainSettings,
     TrainSettings,
 )
+from workflows.settings import ExtractSettings
 
 if TYPE_CHECKING:
     from extractors.regions.detector import Detector, ImageLike

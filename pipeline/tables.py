@@ -7,7 +7,7 @@ from pathlib import Path
 from extractors.errors import UserError
 from extractors.text.dialogs import read_dialogs
 from workflows.evaluate import evaluate
-from workflows.settings import EvaluateSettings, TrainSettings
+from workflows.run_settings import EvaluateSettings, TrainSettings
 from workflows.train import train
 
 _METRICS = {"mrr": "MRR", "r1": "R@1", "r5": "R@5", "r10": "R@10", "mean_rank": "Mean", "ndcg": "NDCG"}

@@ -14,7 +14,7 @@ from extractors.text.glove import word_vectors
 from extractors.text.sources import GloveSource
 from extractors.text.tokenized import tokenize_dialogs
 from kbgn.candidates import CandidateMaker
-from workflows.settings import CandidateSettings
+from workflows.run_settings import CandidateSettings
 
 
 def make_candidates(settings: CandidateSettings) -> dict[Path, int]:

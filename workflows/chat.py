@@ -13,7 +13,7 @@ from extractors.text.stage import load_elmo
 from kbgn.chat import Chat
 from kbgn.runs import Run
 from workflows.inputs import elmo_of_run
-from workflows.settings import ChatSettings
+from workflows.run_settings import ChatSettings
 
 
 def open_chat(folder: Path, image: ImageLike | None, settings: ChatSettings) -> Chat:

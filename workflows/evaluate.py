@@ -16,7 +16,8 @@ from kbgn.processes import Processes, joined_processes
 from kbgn.ranks_file import write_ranks
 from kbgn.runs import TRAINED_EDGES, Run
 from workflows.inputs import Inputs, Text
-from workflows.settings import EvaluateSettings, ExtractSettings, RunInputSettings
+from workflows.run_settings import EvaluateSettings, RunInputSettings
+from workflows.settings import ExtractSettings
 
 
 class RunInputs:

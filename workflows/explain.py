@@ -14,7 +14,7 @@ from kbgn.explanation import ExplainedRound, explain_dialog
 from kbgn.processes import joined_processes
 from kbgn.runs import Run
 from workflows.evaluate import RunInputs
-from workflows.settings import ExplainSettings
+from workflows.run_settings import ExplainSettings
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ from kbgn.training.dialog import (
 )
 from kbgn.training.loop import Trainer, TrainSummary
 from workflows.inputs import Inputs
-from workflows.settings import ExtractSettings, TrainSettings
+from workflows.run_settings import TrainSettings
+from workflows.settings import ExtractSettings
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,8 @@ from kbgn.settings import RELATION_RECIPE
 from kbgn.training.loop import Trainer, TrainSummary
 from kbgn.training.relations import RelationModel, label_vectors, relation_lesson
 from workflows import extract
-from workflows.settings import ExtractSettings, RelationTrainSettings
+from workflows.run_settings import RelationTrainSettings
+from workflows.settings import ExtractSettings
 
 _BOXES = "boxes.json"
 

@@ -17,7 +17,7 @@ from kbgn.data.relations import LabelSets, RelationData, examples_of
 from kbgn.processes import Processes
 from kbgn.training.relations import RelationModel, relation_metrics
 from pipeline import FeatureStore
-from workflows.settings import RelationTrainSettings
+from workflows.run_settings import RelationTrainSettings
 from workflows.train_relations import fit_relations
 
 HELD_OUT = 400  # Training images that pick the best epoch.

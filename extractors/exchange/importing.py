@@ -11,6 +11,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from numpy.typing import DTypeLike
 
 from extractors.errors import UnusableImage, UserError
 from extractors.exchange.npz import read_npz
@@ -140,7 +141,7 @@ class _Importer:
         ):
             raise BadRow(row.place, "its id is not a line of text, or its size is out of range")
         with np.errstate(over="ignore", invalid="ignore"):
-            types = {"features": self.dtype, "classes": np.int32, "attributes": np.int32}
+            types: dict[str, DTypeLike] = {"features": self.dtype, "classes": np.int32, "attributes": np.int32}
             arrays = {name: array.astype(types.get(name, np.float32), copy=False) for name, array in row.arrays.items()}
             edges = None if row.edges is None else row.edges.astype(self.dtype)
         for array in (*row.arrays.values(), *([] if row.edges is None else [row.edges])):

@@ -26,7 +26,7 @@ def read_npz(path: Path) -> Iterator[ForeignRow]:
                 raise ValueError("it has neither `x` nor `features`")
         except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
             raise BadRow(file.name, error) from None
-        count = len(arrays["boxes"]) if np.ndim(arrays.get("boxes")) == 2 else None
+        count = len(arrays["boxes"]) if "boxes" in arrays and arrays["boxes"].ndim else None
         if arrays["features"].shape[1:] == (count,) != arrays["features"].shape[:1]:  # MCAN's files are width first.
             arrays["features"] = arrays["features"].T
         yield ForeignRow(

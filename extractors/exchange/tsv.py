@@ -31,7 +31,8 @@ def read_tsv(path: Path) -> Iterator[ForeignRow]:
 
 def _fields(line: bytes) -> list[memoryview]:
     """`bytes.split` would look at each of the features' 400 kB in turn, and copy them."""
-    view, start, length, fields = memoryview(line), 0, len(line) - len(line[-8:]) + len(line[-8:].rstrip()), []
+    view, start, length = memoryview(line), 0, len(line) - len(line[-8:]) + len(line[-8:].rstrip())
+    fields: list[memoryview] = []
     while len(fields) <= 10 and start <= length:
         end = length if (tab := line.find(b"\t", start, length)) < 0 else tab
         fields.append(view[start + 1 : end - 1] if view[start : start + 1] == b'"' else view[start:end])

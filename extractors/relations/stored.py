@@ -39,7 +39,7 @@ class StoredEdges:
     @staticmethod
     def rows_of(store: Path, manifest: Manifest) -> dict[bytes, tuple[str, int]]:
         """Each key's shard and row."""
-        rows = {}
+        rows: dict[bytes, tuple[str, int]] = {}
         for shard in sorted(manifest.stages.get(RELATIONS, Stage({})).shards):
             with open_file(store / shard) as file:
                 rows |= {key: (shard, row) for row, key in enumerate(read_column(file, "key").tolist())}

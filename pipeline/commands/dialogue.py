@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pipeline.commands import Flags, print_once
-from workflows.settings import (
+from workflows.run_settings import (
     CandidateSettings,
     ChatSettings,
     EvaluateSettings,

@@ -59,7 +59,7 @@ def _png(figure: Figure, count: int) -> bytes:
     scale = np.tile([picture.width / width, picture.height / height], 2)
     for region in reversed(figure.regions[:count]):
         if region.box:
-            corners = np.sort((region.box * scale).reshape(2, 2), axis=0).flatten().tolist()
+            corners = np.sort((scale * region.box).reshape(2, 2), axis=0).flatten().tolist()
             text, corner = f"{region.number} {region.label}", (corners[0] + 2, corners[1] + 1)
             draw.rectangle(corners, outline=region.colour, width=2)
             draw.rectangle(draw.textbbox(corner, text, font), fill=region.colour)

@@ -8,7 +8,7 @@ from kbgn.data.batches import context_batch
 from pipeline.tables import PUBLISHED, run_table
 from tests.dialogs import dialog_data, own_dialogs, write_lines
 from tests.support import run
-from workflows.settings import TrainSettings
+from workflows.run_settings import TrainSettings
 
 
 def topical(count, prefix="a"):

@@ -8,7 +8,7 @@ from kbgn.runs import Run
 from tests.dialogs import own_dialogs, write_lines
 from tests.support import SMALL, TINY, run
 from workflows.evaluate import RunInputs
-from workflows.settings import RunInputSettings
+from workflows.run_settings import RunInputSettings
 
 
 @pytest.fixture(scope="module")
