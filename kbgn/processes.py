@@ -69,6 +69,18 @@ def _managing_memory() -> Iterator[None]:
 
 
 @contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Under torch 2.10, gloo announces itself on stdout, which is for results."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+@contextmanager
 def joined_processes(hardware: Hardware) -> Iterator[Processes]:
     local_rank, is_half = int(os.environ.get("LOCAL_RANK", 0)), hardware.precision == "float16"
     if hardware.gpus and local_rank >= hardware.gpus:
@@ -81,9 +93,10 @@ def joined_processes(hardware: Hardware) -> Iterator[Processes]:
             yield Processes(device, is_half)
         return
     is_ours = not distributed.is_initialized()
-    if is_ours:
-        distributed.init_process_group("nccl" if hardware.gpus else "gloo")
-    group: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=30))
+    with _stdout_to_stderr():
+        if is_ours:
+            distributed.init_process_group("nccl" if hardware.gpus else "gloo")
+        group: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=30))
     with _managing_memory():
         yield Processes(device, is_half, distributed.get_rank(), distributed.get_world_size(), group)
     distributed.barrier(group)

@@ -15,10 +15,12 @@ def read_config(given: str) -> tuple[Any, str | None]:
         with warnings.catch_warnings(action="ignore"):  # About the packages that detectron2 itself imports.
             from detectron2 import model_zoo
             from detectron2.config import get_cfg
+            from detectron2.utils.file_io import PathManager
     except ImportError as error:
         raise UserError(f"Cannot import detectron2 ({error}). environment.yml and the Docker image have it.") from None
     if given.endswith(".py"):
         raise UserError(f"{given} is a program, and loading a model never runs code. Give a YAML configuration.")
+    PathManager.set_logging(False)  # Its telemetry does nothing but print a traceback.
     path, address, config = Path(given).expanduser(), None, get_cfg()
     try:
         if not path.is_file():

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, features
 
 from extractors.images.decode import DecodeOptions, decode
 from extractors.store.skipped import read_skipped
@@ -15,6 +15,8 @@ from tests.support import TINY, flags, run, sample
 
 def expected(outcome):
     files = json.loads(sample("awkward/expected.json").read_text("utf-8"))["files"]
+    if not features.check("avif"):
+        files["modern.avif"] |= {"expect": "skip", "cause": files["modern.avif"]["without_decoder"]}
     return {path: facts for path, facts in files.items() if facts["expect"] == outcome}
 
 
@@ -36,5 +38,5 @@ def test_outcomes(zipped, weights, tmp_path, out):
     assert {image.path: image.image_size for image in FeatureStore(out)} == sizes
     causes = {path: facts["cause"] for path, facts in expected("skip").items()}
     assert {skip.path: skip.cause for skip in read_skipped(out)} == causes
-    assert "40 images found: 35 stored" in result.stdout and "5 skipped" in result.stdout
+    assert f"40 images found: {len(sizes)} stored" in result.stdout and f"{len(causes)} skipped" in result.stdout
     assert "3 files, such as removed_1.jpg and removed_2.jpg" in result.stderr

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, features
 
 from extractors.errors import UnusableImage
 from extractors.images.decode import DecodeOptions, decode
@@ -12,7 +12,8 @@ from tests.seeded import GOLDEN
 
 CLEAN = Image.open(GOLDEN / "photo_astronaut.png").convert("RGB").resize((96, 64))
 GREY = CLEAN.convert("L")
-FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "AVIF", "BMP", "JPEG2000", "PPM", "QOI"]
+AVIF = ["AVIF"] * features.check("avif")  # conda-forge builds Pillow without it.
+FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "TIFF", *AVIF, "BMP", "JPEG2000", "PPM", "QOI"]
 
 
 def encoded(image, kind, **options):
@@ -43,7 +44,7 @@ def test_the_bytes_choose_the_decoder(kind):
 
 @pytest.mark.parametrize(("kind", "mode"), [("JPEG", "CMYK"), ("TIFF", "CMYK"), ("TIFF", "YCbCr"), ("TIFF", "LAB")])
 def test_colour_spaces(kind, mode):
-    assert error(decoded(encoded(CLEAN.convert(mode), kind)), CLEAN) < 8
+    assert error(decoded(encoded(CLEAN.convert(mode), kind, compression="tiff_lzw")), CLEAN) < 8
 
 
 def test_a_phones_jpeg_with_a_second_picture_inside():
@@ -70,12 +71,13 @@ def test_transparency_becomes_white(mode, options):
     assert error(decoded(encoded(Image.new(mode, (8, 8)), "PNG", **options)), Image.new("L", (8, 8), 255)) == 0
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", *AVIF])
 @pytest.mark.parametrize("tag", range(1, 9))
 def test_orientation(kind, tag):
-    tagged = CLEAN.copy()
-    tagged.getexif()[0x112] = tag
-    data, upright = encoded(CLEAN, kind, exif=tagged.getexif().tobytes()), ImageOps.exif_transpose(tagged)
+    exif = Image.Exif()
+    exif[0x112] = tag
+    data = encoded(CLEAN, kind, exif=exif.tobytes())
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(CLEAN, "PNG", exif=exif.tobytes()))))
     picture = decoded(data)
     assert (picture.size, picture.orientation) == (upright.size, tag)
     assert error(picture, upright) < 8

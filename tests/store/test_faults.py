@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -42,7 +43,10 @@ def processes_marked(mark):
 def start(command, mark):
     env = environment(FAKE_DETECTOR_SECONDS="0.2", RUN_MARK=mark)
     arguments = [*FAKE, *command, "--shard-size", "2", "--workers", "2"]
-    return subprocess.Popen(arguments, env=env, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
+    return subprocess.Popen(
+        arguments, env=env, preexec_fn=hear_ctrl_c, stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
