@@ -27,18 +27,20 @@ class Originals:
 
     def picture(self, image: StoredImage) -> tuple[Image.Image, tuple[int, int]] | None:
         """Shrunk to fit the side, and its full size."""
-        is_imported = image.source.startswith(IMPORTED)
-        files = self._given.get(image.image_id, [])
-        for file in files if is_imported and len(files) == 1 else [] if is_imported else self._candidates(image):
+        for file in self._candidates(image):
             with suppress(UserError):
-                if is_imported or file.sha256().hex() == image.sha256:
+                if image.source.startswith(IMPORTED) or file.sha256().hex() == image.sha256:
                     picture = decode(file.read(), file.path, self._options)
                     picture.image.thumbnail((self._side, self._side))
                     return picture.image, picture.size
         return None
 
     def _candidates(self, image: StoredImage) -> Iterator[ImageFile]:
-        yield from self._given.get(image.image_id, [])
+        given = self._given.get(image.image_id, [])
+        if image.source.startswith(IMPORTED):  # There is no hash to check, so its id must fit one file alone.
+            yield from given if len(given) == 1 else ()
+            return
+        yield from given
         source = Path(image.source)
         with suppress(UserError):
             yield from self._files_in(source if source.is_file() else source / image.path).get(image.image_id, [])

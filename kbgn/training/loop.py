@@ -8,7 +8,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -55,10 +55,15 @@ def _merit(metrics: dict[str, float]) -> float:
     return -value if name == "loss" else value
 
 
-def _build(items: Items, rank: int, count: int, whole: np.ndarray) -> tuple[Any, float]:
+class _Share(NamedTuple):  # Pinning memory would turn a plain tuple into a list.
+    batch: Any
+    weight: float
+
+
+def _build(items: Items, rank: int, count: int, whole: np.ndarray) -> _Share:
     """A process with no share must still take part in the step, so it repeats an item that counts for nothing."""
     share = whole[rank::count]
-    return (items.batch(share, whole), 1.0) if len(share) else (items.batch(whole[:1], whole), 0.0)
+    return _Share(items.batch(share, whole), 1) if len(share) else _Share(items.batch(whole[:1], whole), 0)
 
 
 class Trainer:
