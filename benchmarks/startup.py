@@ -7,6 +7,7 @@ from pathlib import Path
 import pipeline
 from benchmarks.generated import official_dialogs, with_dialogs
 from benchmarks.measure import PIPELINE, print_comparisons, run_command, sample, seconds
+from extractors.text.tokens import tokenize
 from tests.dialogs import write_json
 from tests.seeded import seeded_checkpoint, seeded_elmo
 
@@ -40,7 +41,7 @@ def compare(_device):
         run = pipeline.train(
             **inputs, **words, out=scratch / "run", decoder="both", epochs=1, limit=15, device="cpu"
         ).out
-        write_json(run / "answers.json", tables["answers"][:20_000])
+        write_json(run / "answers.json", [" ".join(tokenize(answer)) for answer in tables["answers"][:20_000]])
         chat = pipeline.chat(run, photo, device="cpu")
         for number in range(9):
             chat.tell(tables["questions"][number], tables["answers"][number])

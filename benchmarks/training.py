@@ -36,14 +36,18 @@ if not find_spec("spacy"):  # A GPU machine may lack it, and these strings are n
 
 
 class Bench:
-    def __init__(self, folder, file, decoder, device):
+    def __init__(self, folder, file, decoder, device, preset="kbgn"):
         self.processes = Processes(torch.device(device), choose_hardware(device, "auto").precision == "float16")
         words = Vocabulary.of(dialog_data(Path(folder, "real.json")).text, 1).words
         vocabulary = Vocabulary((words + [f"<{n}>" for n in range(VOCABULARY)])[:VOCABULARY])
         self.data = dialog_data(Path(folder, file), Path(folder, "store"), vocabulary)
         torch.manual_seed(0)
         config = ModelConfig(
-            decoder=decoder, vocabulary_size=VOCABULARY, elmo_width=1024, regions=RegionShape(2048, 1024, True)
+            preset=preset,
+            decoder=decoder,
+            vocabulary_size=VOCABULARY,
+            elmo_width=1024,
+            regions=RegionShape(2048, 1024, True),
         )
         self.model = KBGN(config).to(device)
         torch.nn.init.normal_(self.model.words.elmo)
@@ -66,9 +70,9 @@ class Bench:
 
 
 @keeping_freed_memory()  # As `train` and `evaluate` do. The plain form gets it too.
-def time_steps(folder, decoder, device, is_plain):
+def time_steps(folder, decoder, device, is_plain, preset="kbgn"):
     """Both sides take the same batches, after one step to warm up. Building a batch is timed apart."""
-    bench = Bench(folder, "real.json", decoder, device)
+    bench = Bench(folder, "real.json", decoder, device, preset)
     optimizer, items = Optimizer(bench.model, bench.processes), TrainingData(bench.data, decoder)
     if is_plain:
         optimizer.loss_of = PlainKBGN(bench.model).loss
@@ -129,7 +133,7 @@ def compare(device):
 
     with tempfile.TemporaryDirectory() as folder:
         write_inputs(folder)
-        for decoder in ("disc", "gen"):
+        for decoder in ("gen", "disc"):
             theirs, ours = (
                 run_function(time_steps, folder, decoder, device, is_plain).result for is_plain in (True, False)
             )
@@ -137,6 +141,8 @@ def compare(device):
             epoch = ours["seconds"] * TRAIN_DIALOGS / BATCH / 60
             wait = ours["wait"] / ours["seconds"]
             yield f"{decoder}: building a batch is {wait:.1%} of a step; VisDial train is {epoch:.1f} minutes of steps."
+        plus = run_function(time_steps, folder, "disc", device, False, "kbgn-plus").result
+        yield f"A step of kbgn-plus takes {plus['seconds'] / ours['seconds']:.2f} times as long as kbgn's."
         for file, decoder, their_count, count in (
             ("real", "disc", 145, 145),
             ("large", "disc", 30, VAL_DIALOGS),

@@ -68,6 +68,8 @@ class Chat:
     @torch.no_grad()
     def score(self, question: str, options: Sequence[str], decoder: Ranker | None = None) -> np.ndarray:
         """The scores by which `evaluate` would rank these options."""
+        if isinstance(options, str) or not options:
+            raise UserError("Give the options as a list of one or more strings.")
         return self._scores(self._knowledge(question), [tokenize(text) for text in options], self.run.ranker(decoder))
 
     def unknown_words(self, text: str) -> list[str]:

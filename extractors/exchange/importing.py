@@ -140,17 +140,11 @@ class _Importer:
             and 0 <= min(row.size) <= max(row.size) < 2**31
         ):
             raise BadRow(row.place, "its id is not a line of text, or its size is out of range")
-        with np.errstate(over="ignore", invalid="ignore"):
-            types: dict[str, DTypeLike] = {"features": self.dtype, "classes": np.int32, "attributes": np.int32}
-            arrays = {name: array.astype(types.get(name, np.float32), copy=False) for name, array in row.arrays.items()}
-            edges = None if row.edges is None else row.edges.astype(self.dtype)
-        for array in (*row.arrays.values(), *([] if row.edges is None else [row.edges])):
-            limit = np.finfo(self.dtype if array.ndim > 1 and array is not row.arrays.get("boxes") else np.float32).max
-            if not (-limit <= array.min(initial=0) and array.max(initial=0) <= limit):
-                raise BadRow(row.place, f"it has values that are not finite in {self.dtype}")
-        if (
-            len(arrays["features"]) and not row.arrays["features"].any()
-        ):  # The VisDial starter's mark of a failed image.
+        types: dict[str, DTypeLike] = {"features": self.dtype, "classes": np.int32, "attributes": np.int32}
+        arrays = {name: _cast(array, types.get(name, np.float32), row) for name, array in row.arrays.items()}
+        edges = None if row.edges is None else _cast(row.edges, self.dtype, row)
+        # Zeros are what the VisDial starter leaves for an image that failed.
+        if len(arrays["features"]) and not row.arrays["features"].any():
             self.ledger.skip(
                 self.source, row.name, UnusableImage("empty", f"{row.place} is all zeros; extract it again")
             )
@@ -196,6 +190,14 @@ class _Importer:
 
     def _target(self, stage: str, fingerprint: Fingerprint) -> ShardTarget:
         return ShardTarget(self.store.path, stage, fingerprint, "another machine", "its own precision")
+
+
+def _cast(array: np.ndarray, dtype: DTypeLike, row: ForeignRow) -> np.ndarray:
+    kind = np.dtype(dtype)
+    limit = float(np.finfo(kind).max if kind.kind == "f" else np.iinfo(kind).max)
+    if not (-limit <= float(array.min(initial=0)) and float(array.max(initial=0)) <= limit):
+        raise BadRow(row.place, f"it has values that are not finite in {kind}")
+    return array.astype(kind, copy=False)
 
 
 def _newcomers(keys: np.ndarray, known: set[bytes]) -> list[int]:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 
+import psutil
 import pytest
 
 from extractors.store.skipped import read_skipped
@@ -93,6 +94,9 @@ def test_tls(cluster, command, out, unbroken, tmp_path):
     cluster.our_worker("--tls", keys)
     run(*command, "--tls", keys, program=FAKE)
     assert contents(out) == unbroken and (keys / "key.pem").stat().st_mode & 0o077 == 0
+    parents = [psutil.Process(process.pid) for process in cluster.started]
+    links = [link for parent in parents for each in (parent, *parent.children()) for link in each.net_connections()]
+    assert {link.laddr.ip for link in links if link.status == "LISTEN"} == {"127.0.0.1"}
     shutil.rmtree(out)
     assert "Cannot reach a scheduler" in run(*command, "--worker-timeout", 1, program=FAKE, fails=True).stderr
 
