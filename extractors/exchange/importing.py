@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -193,7 +194,7 @@ class _Importer:
 
 
 def _cast(array: np.ndarray, dtype: DTypeLike, row: ForeignRow) -> np.ndarray:
-    kind = np.dtype(dtype)
+    kind: np.dtype[Any] = np.dtype(dtype)
     limit = float(np.finfo(kind).max if kind.kind == "f" else np.iinfo(kind).max)
     if not (-limit <= float(array.min(initial=0)) and float(array.max(initial=0)) <= limit):
         raise BadRow(row.place, f"it has values that are not finite in {kind}")
