@@ -10,6 +10,7 @@ from typing import Any
 import dask
 import distributed
 from distributed.comm import get_address_host_port
+from distributed.utils import get_ip
 
 from extractors.devices import Device, choose_hardware
 from extractors.errors import UserError
@@ -53,13 +54,14 @@ def serve_workers(
     """A worker listens on the interface that leads to the scheduler, so that address decides whether TLS is needed."""
     address = full_address(address, tls)
     try:
-        host, _ = get_address_host_port(address)
+        host, port = get_address_host_port(address)
     except ValueError:
         raise UserError(f"{address} is not a scheduler's address. Give it as HOST:PORT.") from None
     require_protected(host, tls, insecure)
     security, hardware = security_of(tls), choose_hardware(device, "auto")
     with closing(WorkerProcesses(hardware, 1 if name else worker_count(hardware, count))) as workers:
-        workers.connect(address, security=security, death_timeout=wait, name=name)
+        # Given no host, a dask worker listens on every interface.
+        workers.connect(address, host=get_ip(host, port), security=security, death_timeout=wait, name=name)
         while NO_SCHEDULER not in (statuses := workers.replace_dead()):
             for status in statuses:
                 log.warning("A worker ended with status %d, and was started again.", status)
