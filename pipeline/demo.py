@@ -49,7 +49,7 @@ def run_demo(out: Path) -> Iterator[str]:
     api.train(train=dialogs, features=features, out=run, decoder="gen", epochs=30, **small)
     yield "These few dialogs were written for the demo, and the model has only learned them by heart."
     chat = api.chat(run, photos["chelsea.png"])
-    for question in (_QUESTIONS[0], _QUESTIONS[3]):
+    for question in _QUESTIONS[:2]:
         yield f"chelsea.png: {question}? {chat.ask(question)}"
     show(store, out / "regions.html", ids=(), count=len(store), seed=0, regions=5, images=())
     yield f"Open {out / 'regions.html'} to see the regions."
