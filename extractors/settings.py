@@ -2,7 +2,9 @@
 
 import dataclasses
 import difflib
+import inspect
 import os
+import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +23,13 @@ def flag(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
+    def __init_subclass__(cls) -> None:
+        """Joins the lines of each flag's description, which --help wraps to the terminal."""
+        if cls.__doc__:
+            cls.__doc__ = re.sub(
+                r"(?m)(^    .*\n?)+", lambda m: f"    {' '.join(m[0].split())}\n", inspect.cleandoc(cls.__doc__)
+            )
+
     def __post_init__(self) -> None:
         """Subclasses check their own fields here, after calling this."""
 

@@ -18,6 +18,7 @@ app = App(
     name="pipeline",
     help="Region features from raw images, and visual dialogue with KBGN.",
     default_parameter=Parameter(negative=(), consume_multiple=True),
+    help_format="plaintext",  # Importing the Markdown renderer would be a quarter of --help.
     result_action="return_none",
 )
 _COMMANDS = {
