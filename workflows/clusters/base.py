@@ -14,14 +14,12 @@ REPLY_SECONDS = 60
 SCHEDULER_CONFIG: dict[str, Any] = {
     "distributed.scheduler.allowed-failures": 0,  # We retry, so that we can tell which item is to blame.
     "distributed.scheduler.http.routes": [],
+    "distributed.admin.low-level-log-length": 10,  # Each connection keeps this many messages, with the tasks in them.
 }
 WORKER_ENVIRONMENT = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
-    # Left to itself, glibc returns each large tensor to the system and then faults its pages in again.
-    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "MALLOC_ARENA_MAX": "1",  # Tasks run on threads, whose own arenas cannot hold more than 64 MB in one piece.
+    "MALLOC_ARENA_MAX": "1",  # Tasks run on threads, whose own glibc arenas hold at most 64 MB in one piece.
     # oneDNN keeps a kernel for each layer at each picture size, and those pin gigabytes of an otherwise free heap.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
     "LRU_CACHE_CAPACITY": "64",

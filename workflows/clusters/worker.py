@@ -12,6 +12,8 @@ from typing import Any
 
 from distributed import Worker, get_worker
 
+from extractors.allocator import keeping_freed_memory
+
 NO_SCHEDULER = 69  # An exit status.
 _PROGRESS_INTERVAL = 0.5
 _loaded: dict[str, Any] = {}
@@ -66,4 +68,5 @@ if __name__ == "__main__":
     except EOFError:
         sys.exit(1)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    asyncio.run(_serve(worker_options))
+    with keeping_freed_memory():
+        asyncio.run(_serve(worker_options))
