@@ -3,11 +3,12 @@
 import binascii
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xxhash import xxh3_128_digest
 
+Value = TypeVar("Value")
 _BLOCK = 1 << 15
 
 
@@ -18,16 +19,25 @@ def table_of(**columns: np.ndarray) -> np.ndarray:
     return table
 
 
-def byte_column(values: Iterable[bytes]) -> np.ndarray:
+def blocks(array: np.ndarray, size: int = _BLOCK) -> list[np.ndarray]:
+    """Views of consecutive rows."""
+    return [array[start : start + size] for start in range(0, len(array), size)]
+
+
+def lists_of(values: Iterable[Value]) -> Iterator[list[Value]]:
+    """A block at a time, so that only that many objects are alive at once."""
     remaining = iter(values)
-    blocks = iter(lambda: list(islice(remaining, _BLOCK)), [])
-    return np.concatenate([np.array([], "S1"), *(np.array(block, np.bytes_) for block in blocks)])
+    return iter(lambda: list(islice(remaining, _BLOCK)), [])
+
+
+def byte_column(values: Iterable[bytes]) -> np.ndarray:
+    return np.concatenate([np.array([], "S1"), *(np.array(block, np.bytes_) for block in lists_of(values))])
 
 
 def values_of(column: np.ndarray) -> Iterator[Any]:
     """As Python values, a block at a time."""
-    for start in range(0, len(column), _BLOCK):
-        yield from column[start : start + _BLOCK].tolist()
+    for block in blocks(column):
+        yield from block.tolist()
 
 
 def hashed(texts: Iterable[str]) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from extractors.errors import UserError
+from extractors.tables import blocks
 from extractors.text.tokenized import TokenizedDialogs
 
 _PLAUSIBLE_SHARE, _POPULAR_SHARE = 0.5, 0.3
@@ -37,9 +38,9 @@ class CandidateMaker:
         _, first, query = np.unique(self._queries(rounds), return_index=True, return_inverse=True)
         wanted = int(_PLAUSIBLE_SHARE * self.count) + int(np.diff(self.text.round_start).max())  # Spare for its own.
         nearest = np.zeros((len(first), wanted), np.int32)
-        for part in _blocks(len(first), 16 * _ROUNDS_PER_BLOCK):
+        for part in blocks(np.arange(len(first)), 16 * _ROUNDS_PER_BLOCK):
             nearest[part] = self._index.search(self._descriptors(rounds[first[part]]), wanted)[1]
-        for part in _blocks(len(rounds), _ROUNDS_PER_BLOCK):
+        for part in blocks(np.arange(len(rounds)), _ROUNDS_PER_BLOCK):
             block = rounds[part]
             # A run of a shuffled list has no repeats, so there are always enough.
             places = self._random.integers(len(self._distinct), size=(len(block), 1)) + np.arange(self.count)
@@ -74,7 +75,7 @@ class CandidateMaker:
             )
 
         result = np.zeros((len(rounds), 4 + (self.text.task == "question"), self._vectors.shape[1]), np.float32)
-        for part in _blocks(len(rounds), _ROUNDS_PER_BLOCK):
+        for part in blocks(np.arange(len(rounds)), _ROUNDS_PER_BLOCK):
             questions = self.text.question[rounds[part]]
             tokens = self.text.tokens[questions]
             tokens[np.arange(len(tokens)), self.text.lengths[questions] - 1] = -1  # The "?" says nothing.
@@ -108,7 +109,3 @@ def _first_distinct(items: np.ndarray, keys: np.ndarray, count: int) -> np.ndarr
     is_new = np.zeros(keys.shape, bool)
     np.put_along_axis(is_new, order, np.diff(np.take_along_axis(keys, order, axis=1), prepend=-1) != 0, axis=1)
     return items[is_new & (is_new.cumsum(axis=1) <= count)].reshape(-1, count)
-
-
-def _blocks(length: int, size: int) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, length, size))

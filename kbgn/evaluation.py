@@ -10,6 +10,7 @@ from torch import Tensor
 from extractors.devices import to_device
 from extractors.errors import UserError
 from extractors.progress import progress_bar
+from extractors.tables import blocks
 from kbgn.data.batches import sentence_tree
 from kbgn.data.dialogs import DialogData, TrainingData
 from kbgn.data.loading import load_batches
@@ -27,7 +28,7 @@ def encode_sentences(model: KBGN, tokens: np.ndarray, lengths: np.ndarray) -> Te
     assert model.disc is not None
     distinct, spread = np.unique(np.c_[tokens, lengths], axis=0, return_inverse=True)
     trees = (
-        sentence_tree(part[:, :-1], part[:, -1]) for part in _parts(distinct, _SENTENCES_PER_PASS[model.device.type])
+        sentence_tree(part[:, :-1], part[:, -1]) for part in blocks(distinct, _SENTENCES_PER_PASS[model.device.type])
     )
     encoded = torch.cat([model.disc.encode(model.words, to_device(tree, model.device)) for tree in trees])
     return encoded[torch.from_numpy(spread.reshape(-1)).to(model.device)]
@@ -36,7 +37,7 @@ def encode_sentences(model: KBGN, tokens: np.ndarray, lengths: np.ndarray) -> Te
 def _disc_scorer(model: KBGN, data: DialogData, rounds: np.ndarray) -> Callable[[Tensor, np.ndarray], Tensor]:
     """Encodes each distinct option once, whichever rounds it is offered in."""
     is_option = np.zeros(len(data.text.lengths), bool)
-    for part in _parts(rounds, 10_000):
+    for part in blocks(rounds, 10_000):
         is_option[data.options(part)[0]] = True
     encoded, number = encode_sentences(model, *data.tokens(np.flatnonzero(is_option))), is_option.cumsum() - 1
 
@@ -74,7 +75,7 @@ def _score_dialogs(
     if not len(dialogs):
         return
     counts, kind = data.text.option_counts(), model.device.type
-    batches = _parts(dialogs, _DIALOGS_PER_PASS[kind])
+    batches = blocks(dialogs, _DIALOGS_PER_PASS[kind])
     model.eval()
     bar = progress_bar(len(dialogs), "dialog", label="Evaluating", delay=2, shown=processes.is_first)
     with bar, torch.no_grad(), processes.precision():
@@ -85,7 +86,7 @@ def _score_dialogs(
             knowledge = model.encode(context).knowledge.flatten(0, 1)
             rounds, places = data.rounds(batch)
             step = max(1, _SENTENCES_PER_PASS[kind] // counts[rounds].max())
-            for part in _parts(np.flatnonzero(counts[rounds]), step):
+            for part in blocks(np.flatnonzero(counts[rounds]), step):
                 options, valid = data.options(rounds[part])
                 scores = score(knowledge[torch.from_numpy(places[part])], options).float().cpu().numpy()
                 if not np.isfinite(scores).all():
@@ -107,7 +108,7 @@ def reply_loss(model: KBGN, data: DialogData, processes: Processes) -> float:
     total = tokens = 0.0
     model.eval()
     with torch.no_grad(), processes.precision():
-        for part in _parts(processes.share(items), _DIALOGS_PER_PASS[model.device.type]):
+        for part in blocks(processes.share(items), _DIALOGS_PER_PASS[model.device.type]):
             batch = to_device(teaching.batch(part, part), model.device)
             assert model.gen is not None and batch.replies
             knowledge = model.encode(batch.context).knowledge.flatten(0, 1)
@@ -115,7 +116,3 @@ def reply_loss(model: KBGN, data: DialogData, processes: Processes) -> float:
             tokens += batch.token_count
     total, tokens = np.sum(processes.gather((total, tokens)), axis=0)
     return float(total / tokens)
-
-
-def _parts(array: np.ndarray, size: int) -> list[np.ndarray]:
-    return [array[start : start + size] for start in range(0, len(array), size)]

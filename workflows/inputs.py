@@ -15,7 +15,7 @@ from extractors.relations.inputs import require_graph_size
 from extractors.relations.stored import StoredEdges
 from extractors.settings import flag
 from extractors.store.index import REGIONS
-from extractors.store.manifest import MANIFEST, Manifest, read_manifest, require_same_features
+from extractors.store.manifest import Manifest, manifest_or_empty, require_same_features
 from extractors.store.reader import FeatureStore
 from extractors.store.shards import file_sha256
 from extractors.text.dialogs import read_dialogs
@@ -134,7 +134,7 @@ class Inputs:
         return [DialogImages(store, its_positions, stored) for its_positions in found]
 
     def _manifest(self) -> Manifest:
-        return read_manifest(self.settings.out) if (self.settings.out / MANIFEST).exists() else Manifest()
+        return manifest_or_empty(self.settings.out)
 
     def _stages(self, file: Path, words: dict[str, str]) -> list[str]:
         def usable() -> list[str]:
@@ -163,10 +163,12 @@ class Inputs:
 
         if words["elmo_mode"] != "contextual":
             return Text(file, dialogs, None)
-        if self.processes.on_first(lambda: len(stored().missing)):
+        vectors = stored()
+        if self.processes.on_first(lambda: len(vectors.missing)):
             elmo = elmo_of_run(self.settings.elmo, words, sources).given
             self._extract_text(file, self.settings.to(ExtractSettings, glove=NONE, elmo=elmo), dialogs)
-        return Text(file, dialogs, stored())
+            vectors = stored()
+        return Text(file, dialogs, vectors)
 
 
 def elmo_of_run(typed: str, words: dict[str, str], sources: dict[str, Any]) -> ElmoSource:

@@ -19,7 +19,7 @@ from extractors.regions.stage import RegionTasks
 from extractors.store.index import locations, new_entries
 from extractors.store.ledger import Ledger
 from extractors.store.shards import file_sha256
-from extractors.tables import find, first_of_each, from_hex, to_hex
+from extractors.tables import blocks, find, first_of_each, from_hex, to_hex
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class RegionPlan:
                     results.append(UnusableImage(error.cause, error.detail))  # Without the frames that hold its bytes.
             return results
 
-        jobs = (positions[at : at + _FILES_PER_HASHING_JOB] for at in range(0, len(positions), _FILES_PER_HASHING_JOB))
+        jobs = blocks(positions, _FILES_PER_HASHING_JOB)
         results, digests = (
             chain.from_iterable(job for (job,) in batches_on_threads(read, jobs, 1)),
             self._entries["sha256"],

@@ -5,7 +5,7 @@ import os
 import stat
 import threading
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from extractors.errors import UnusableImage
 from extractors.images.formats import SIGNATURE_BYTES, identify
-from extractors.tables import byte_column, first_of_each, hashed, table_of, values_of
+from extractors.tables import byte_column, first_of_each, hashed, lists_of, table_of, values_of
 
 MAX_FILE_BYTES = 1 << 30
 _zip_lock = threading.Lock()
@@ -64,13 +64,8 @@ class ImageFiles:
         self.table = table
 
     @classmethod
-    def of(cls, files: Sequence[ImageFile]) -> "ImageFiles":
-        names = {name: byte_column(os.fsencode(getattr(file, name)) for file in files) for name in ("source", "path")}
-        numbers = {
-            name: np.fromiter((getattr(file, name) for file in files), np.int64, len(files))
-            for name in ("size", "mtime", "stamp", "member")
-        }
-        return cls(table_of(**names, **numbers, place=hashed(file.location for file in files)))
+    def of(cls, files: Iterable[ImageFile]) -> "ImageFiles":
+        return cls(np.concatenate([_as_table([]), *map(_as_table, lists_of(files))]))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -81,6 +76,9 @@ class ImageFiles:
 
     def subset(self, index: np.ndarray | slice) -> "ImageFiles":
         return ImageFiles(self.table[index])
+
+    def by_path(self) -> "ImageFiles":
+        return self.subset(np.argsort(self.table["path"], kind="stable"))
 
     def printable_names(self) -> list[np.ndarray]:
         """The source and path columns as valid UTF-8."""
@@ -96,6 +94,15 @@ class ImageFiles:
         """One file from each of the first few sources."""
         files = self.subset(first_of_each(self.table["source"])[:16])
         return [Path(file.source if file.member >= 0 else join(file.source, file.path)) for file in files]
+
+
+def _as_table(files: list[ImageFile]) -> np.ndarray:
+    names = {name: byte_column(os.fsencode(getattr(file, name)) for file in files) for name in ("source", "path")}
+    numbers = {
+        name: np.fromiter((getattr(file, name) for file in files), np.int64, len(files))
+        for name in ("size", "mtime", "stamp", "member")
+    }
+    return table_of(**names, **numbers, place=hashed(file.location for file in files))
 
 
 def join(source: str, path: str) -> str:

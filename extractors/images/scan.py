@@ -29,23 +29,24 @@ def scan(sources: Iterable[Path]) -> ImageFiles:
     """Every image file once, source by source, sorted by path within each."""
     tables = []
     for source in sources:
-        tables.append(ImageFiles.of(_scan_source(source)).table)
+        tables.append(_scan_source(source).table)
         if not len(tables[-1]):
             raise UserError(f"--images: found no image files in {source}. Check the path.")
     table = np.concatenate(tables)
+    del tables  # A million files are 150 MB.
     return ImageFiles(table[first_of_each(table["place"])])
 
 
-def _scan_source(given: Path) -> list[ImageFile]:
+def _scan_source(given: Path) -> ImageFiles:
     source = os.path.realpath(given)
     try:
         if os.path.isdir(source):
-            return sorted(_scan_folder(source), key=lambda file: file.path)
+            return ImageFiles.of(_scan_folder(source)).by_path()
         if suffix(source) == "zip" or zipfile.is_zipfile(source):
-            return sorted(_scan_zip(source), key=lambda file: file.path)
+            return ImageFiles.of(_scan_zip(source)).by_path()
         if os.stat(source) and _is_image(given.name, partial(FileIO, source)):
-            return [_plain_file(os.path.realpath(given.parent), given.name)]
-        return _scan_list(given)
+            return ImageFiles.of([_plain_file(os.path.realpath(given.parent), given.name)])
+        return ImageFiles.of(_scan_list(given))
     except OSError as error:
         raise UserError(f"--images: cannot read {error.filename or given}: {error.strerror}.") from None
 
@@ -146,11 +147,11 @@ def _scan_list(listing: Path) -> list[ImageFile]:
     paths = [os.path.expanduser(path) for line in text.split("\n") if (path := line.strip().strip('"'))]
     paths = [path for path in paths if not path.startswith("#")]
     base = _list_base(listing, paths)
-    files = []
+    files: list[ImageFile] = []
     for path in paths:
         location = os.path.normpath(os.path.join(base, path))
         if os.path.isdir(location):
-            files += sorted(_scan_folder(location), key=lambda file: file.path)
+            files += ImageFiles.of(_scan_folder(location)).by_path()
             continue
         source = base if location.startswith(join(base, "")) else os.path.dirname(location)
         files.append(_plain_file(source, location.removeprefix(join(source, ""))))

@@ -61,6 +61,10 @@ def read_manifest(store: Path) -> Manifest:
     return manifest
 
 
+def manifest_or_empty(store: Path) -> Manifest:
+    return read_manifest(store) if (store / MANIFEST).exists() else Manifest()
+
+
 def require_known_format(version: int, where: Path) -> None:
     if version > FORMAT:
         raise UserError(f"{where} has store format {version}, and this version reads up to {FORMAT}. Upgrade kbgn.")

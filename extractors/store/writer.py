@@ -11,10 +11,9 @@ from extractors.store.hdf5 import DamagedFile
 from extractors.store.manifest import (
     MANIFEST,
     Fingerprint,
-    Manifest,
     Stage,
     differences,
-    read_manifest,
+    manifest_or_empty,
     write_manifest,
 )
 from extractors.store.shards import describe_shard, file_sha256
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 class StoreWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest = read_manifest(path) if (path / MANIFEST).exists() else Manifest()
+        self.manifest = manifest_or_empty(path)
         self._damaged = [shard for stage in self.manifest.stages.values() for shard in self._unlist_damaged(stage)]
 
     def _unlist_damaged(self, stage: Stage) -> list[Path]:

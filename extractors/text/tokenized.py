@@ -1,6 +1,5 @@
 """A dialog file as tokens: what a text shard holds. S distinct sentences, W distinct words."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from extractors.store.hdf5 import open_file, read_column, texts
+from extractors.tables import blocks
 from extractors.text.dialogs import Dialogs
 from extractors.text.rounds import Rounds
 from extractors.text.tokens import MAX_TOKENS, tokenize
@@ -56,7 +56,7 @@ def tokenize_dialogs(dialogs: Dialogs) -> TokenizedDialogs:
         """For each string of the table; and a last -1, which is what the index -1 then gives."""
         is_used = np.zeros(len(table) + 1, bool)
         for indices in uses:
-            for block in _blocks(indices):
+            for block in blocks(indices):  # numpy makes a 64-bit copy of an index array.
                 is_used[block] = True
         numbers = np.full(len(table) + 1, -1, np.int32)
         for index in np.flatnonzero(is_used[:-1]).tolist():
@@ -71,7 +71,7 @@ def tokenize_dialogs(dialogs: Dialogs) -> TokenizedDialogs:
         "question": sentence_numbers(dialogs.questions, uses["question"], question=True),
         "answer": sentence_numbers(dialogs.answers, uses["answer"]),
     }
-    for block in _blocks(dialogs.options):
+    for block in blocks(dialogs.options):
         block[:] = numbers[dialogs.task].take(block)
 
     lengths = np.array([len(sentence) for sentence in sentences], np.int32)
@@ -86,8 +86,3 @@ def tokenize_dialogs(dialogs: Dialogs) -> TokenizedDialogs:
     uses_of_token = np.repeat(np.bincount(result.spoken(), minlength=len(tokens)), lengths)
     np.add.at(counts, tokens[tokens >= 0], uses_of_token)
     return result
-
-
-def _blocks(indices: np.ndarray) -> Iterator[np.ndarray]:
-    """Views small enough that numpy's 64-bit copy of an index array costs nothing."""
-    return (indices[start : start + (1 << 18)] for start in range(0, len(indices), 1 << 18))
