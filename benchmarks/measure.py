@@ -6,11 +6,12 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 ROOT = Path(__file__).parent.parent
@@ -44,6 +45,19 @@ def run_command(*command) -> Measured:
     if process.returncode:
         sys.exit(f"Failed: {' '.join(map(str, command))}")
     return Measured(time.perf_counter() - start, peak / 1e9, stdout, own_peak / 1e9)
+
+
+@contextmanager
+def gpu_busy_samples():
+    """Afterwards, the first visible GPU's busy share at each 0.2 s, from its first work to its last."""
+    gpu, samples = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0], []
+    query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=200", f"--id={gpu}"]
+    with subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield samples
+        finally:
+            process.terminate()
+        samples += np.trim_zeros([int(word) / 100 for word in process.stdout.read().split() if word.isdigit()])
 
 
 def seconds(function, repeats=1):

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from benchmarks.measure import (
     Comparison,
     count_flops,
     device_option,
+    gpu_busy_samples,
     print_comparisons,
     run_command,
     run_function,
@@ -75,12 +77,14 @@ def compare(device):
         for model in ("coco", "vg"):
             weights, store = seeded_checkpoint(model, scratch), scratch / model
             flags = ["--detector", f"frcnn-r101-{model}", "--weights", weights, "--device", device, "--images", listing]
-            ours = run_command(*PIPELINE, "extract", "--out", store, *flags, "--workers", 1)
+            with nullcontext() if is_cpu else gpu_busy_samples() as busy:
+                ours = run_command(*PIPELINE, "extract", "--out", store, *flags, "--workers", 1)
             flops = (
                 len(paths)
                 * run_function(flops_per_photo, model, weights, paths[:: max(1, count // 3)][:3], device).result
             )
             if not is_cpu:
+                yield f"{model}: the GPU was {np.mean(busy):.0%} busy, over {len(busy)} samples."
                 exact = scratch / f"{model}-float32"
                 run_command(*PIPELINE, "extract", "--out", exact, *flags, "--precision", "float32", "--limit", 200)
                 pairs = [shared_regions(image, FeatureStore(store)[image.image_id]) for image in FeatureStore(exact)]

@@ -1,4 +1,4 @@
-"""Everything around the detector: opening a large store, and decoding and writing with no model."""
+"""Everything around the models: opening a large store, decoding and writing, and memory as a store grows."""
 
 import tempfile
 import zipfile
@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.generated import coco_names, write_store
-from benchmarks.measure import print_table, sample, seconds
+from benchmarks.generated import coco_names, full_size_row, write_store
+from benchmarks.measure import PIPELINE, print_table, run_command, sample, seconds
 from extractors.regions.results import Labels, Regions
 from pipeline import FeatureStore
+from tests.dialogs import write_lines
 from workflows.extract import run_regions
 from workflows.regions import RegionJob
 from workflows.settings import ExtractSettings
@@ -46,6 +47,18 @@ def extract_with_no_model(source):
         run_regions(RegionJob(settings, NoModel))
 
 
+def training_peak(scratch, images):
+    """Of one epoch over a store of full-size rows, with a dialog for each image."""
+    row = full_size_row(0)
+    store = write_store(scratch / f"store{images}", coco_names(range(images)), lambda _: row)
+    rounds = [{"question": "is it", "answer": "yes", "options": ["no", "yes"]}]
+    dialogs = write_lines(scratch / "dialogs.jsonl", [{"image": n, "rounds": rounds} for n in range(images)])
+    flags = "--glove", "none", "--elmo", "none", "--width", 8, "--preset", "vta", "--epochs", 1, "--device", "cpu"
+    return run_command(
+        *PIPELINE, "train", "--features", store, "--train", dialogs, *flags, "--out", scratch / f"run{images}"
+    ).own_peak_gb
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         store, folder, archive = (Path(scratch) / name for name in ("store", "photos", "photos.zip"))
@@ -63,10 +76,12 @@ def main():
                     file.write(path, path.name)
         count = len(list(folder.iterdir()))
         plain, zipped = (seconds(lambda s=source: extract_with_no_model(s), 2) for source in (folder, archive))
+        peaks = [training_peak(Path(scratch), images) for images in (1000, 10_000)]
     rows = [
         ["Open a 130,000-row store and read one image", f"{opening:.2f} s"],
         [f"Hash, decode and write {count} COCO photos from a folder", f"{count / plain:.0f} photos/s"],
         ["The same from a deflated zip", f"{count / zipped:.0f} photos/s, {zipped / plain:.2f}x the time"],
+        ["Training's peak memory over stores of 0.28 and 2.8 GB", "{:.2f} and {:.2f} GB".format(*peaks)],
     ]
     print_table(["Work", "Result"], rows)
 
