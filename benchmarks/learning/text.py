@@ -25,15 +25,16 @@ HELD_OUT, TRAINING_OPTIONS = 150, 50
 RECIPE = {
     "blind": True,
     "width": 128,
-    "dropout": 0.25,
-    "epochs": 8,
+    "dropout": 0.4,
+    "epochs": 6,
     "warmup_epochs": 0.5,
-    "learning_rate": 4e-3,
+    "learning_rate": 3e-3,
     "min_count": 3,
 }
+GENERATIVE_RECIPE = RECIPE | {"dropout": 0.3, "epochs": 10, "learning_rate": 4e-3}
 RUNS = [
-    ("kbgn", "disc", "answer"),
-    ("kbgn-plus", "disc", "answer"),
+    ("kbgn", "both", "answer"),
+    ("kbgn-plus", "both", "answer"),
     ("kbgn", "disc", "question"),
     ("kbgn", "gen", "answer"),
 ]
@@ -71,17 +72,16 @@ def frequency_baseline(folder, task):
 
 def train_and_test(folder, preset, decoder, task):
     inputs = {"train": folder / f"{task}-train.json", "val": folder / f"{task}-val.json", "features": folder / "store"}
-    run = pipeline.train(
-        **inputs, **RECIPE, preset=preset, decoder=decoder, out=folder / f"{preset}-{decoder}-{task}"
-    ).out
+    recipe, out = GENERATIVE_RECIPE if decoder == "gen" else RECIPE, folder / f"{preset}-{decoder}-{task}"
+    run = pipeline.train(**inputs, **recipe, preset=preset, decoder=decoder, out=out).out
     return pipeline.evaluate(run, dialogs=folder / f"{task}-test.json")
 
 
 def dense_tuning(folder, half):
     """NDCG on one half of the 97 annotated dialogs, before and after tuning on the other."""
-    dense, start = sample("visdial/visdial_1.0_val_97_dense_annotations.json"), folder / "kbgn-disc-answer"
+    dense, start = sample("visdial/visdial_1.0_val_97_dense_annotations.json"), folder / "kbgn-both-answer"
     inputs = {"train": folder / f"half{half}.json", "train_dense": dense, "features": folder / "store"}
-    tuned = pipeline.train(**inputs, init=start, out=folder / f"dense{half}", dropout=RECIPE["dropout"]).out
+    tuned = pipeline.train(**inputs, init=start, out=folder / f"dense{half}").out
     return [
         pipeline.evaluate(run, dialogs=folder / f"half{1 - half}.json", dense=dense)["ndcg"] for run in (start, tuned)
     ]
