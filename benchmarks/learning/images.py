@@ -8,6 +8,7 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageOps
 
 import pipeline
 from benchmarks.learning.common import SEEDS, accuracy_by_kind, print_spreads, side_by_side
@@ -88,6 +89,17 @@ def make_dialogs(scenes, categories, random):
     return dialogs
 
 
+def mirrored(scenes, folder):
+    """Writes each photo's mirror image, in which only the answers to "left of" change."""
+    folder.mkdir(exist_ok=True)
+    for name in scenes:
+        ImageOps.mirror(Image.open(sample(f"coco/images/{name}"))).save(folder / f"mirror-{name}", quality=95)
+    return {
+        f"mirror-{name}": {kind: things * [-1, 1, 1] + [1, 0, 0] for kind, things in scene.items()}
+        for name, scene in scenes.items()
+    }
+
+
 def write_task(folder, store):
     scenes, random = read_scenes(), np.random.default_rng(0)
     counts = Counter(
@@ -96,16 +108,17 @@ def write_task(folder, store):
     categories = [name for name, _ in counts.most_common(CATEGORIES)]
     parts = np.split(random.permutation(list(scenes)), [340, 400])
     for part, names in zip(("train", "val", "test"), parts, strict=True):
-        dialogs = make_dialogs({name: scenes[name] for name in names.tolist()}, categories, random)
+        some = {name: scenes[name] for name in names.tolist()}
+        some |= {} if part == "test" else mirrored(some, folder / "mirrored")
+        dialogs = make_dialogs(some, categories, random)
         write_lines(folder / f"{part}.jsonl", dialogs)
         print(
             part, len(names), "images", dict(Counter(r["kind"] for d in dialogs for r in d["rounds"] if "options" in r))
         )
     others = dict(zip(names.tolist(), np.roll(names, 1).tolist(), strict=True))
     write_lines(folder / "shuffled.jsonl", [dialog | {"image": others[dialog["image"]]} for dialog in dialogs])
-    pipeline.extract(
-        sample("coco/images"), store, detector="detr-r50", dialogs=folder / "train.jsonl", glove="none", elmo="none"
-    )
+    photos = sample("coco/images"), folder / "mirrored"
+    pipeline.extract(photos, store, detector="detr-r50", dialogs=folder / "train.jsonl", glove="none", elmo="none")
 
 
 def train_and_test(folder, store, model, seed):
