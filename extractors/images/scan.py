@@ -147,11 +147,11 @@ def _scan_list(listing: Path) -> list[ImageFile]:
     paths = [os.path.expanduser(path) for line in text.split("\n") if (path := line.strip().strip('"'))]
     paths = [path for path in paths if not path.startswith("#")]
     base = _list_base(listing, paths)
-    files: list[ImageFile] = []
+    files = []
     for path in paths:
         location = os.path.normpath(os.path.join(base, path))
         if os.path.isdir(location):
-            files += ImageFiles.of(_scan_folder(location)).by_path()
+            files += sorted(_scan_folder(location), key=lambda file: file.path)
             continue
         source = base if location.startswith(join(base, "")) else os.path.dirname(location)
         files.append(_plain_file(source, location.removeprefix(join(source, ""))))
