@@ -21,7 +21,6 @@ from extractors.text.tokenized import tokenize_dialogs
 from kbgn.metrics import Ranking, metrics_of, ranks_of
 from tests.dialogs import write_json, write_lines
 
-HELD_OUT, TRAINING_OPTIONS = 150, 50
 RECIPE = {
     "blind": True,
     "width": 128,
@@ -49,15 +48,15 @@ def write_task(folder):
             caption, *lines = entry["dialog"]
             rounds = [dict(zip(("question", "answer"), line.partition("?")[::2], strict=True)) for line in lines]
             dialogs.append({"image": number, "caption": caption, "rounds": rounds})
+    write_lines(folder / "text.jsonl", dialogs)
     test = write_json(folder / "answer-test.json", official)
     for task in ("answer", "question"):
-        for part, some in (("train", dialogs[:-HELD_OUT]), ("val", dialogs[-HELD_OUT:])):
-            # Each draws on itself. Among training answers, a held-out one would stand out just by being new.
-            files = {"dialogs": write_lines(folder / "text.jsonl", some), "out": folder / f"{task}-{part}.json"}
-            pipeline.candidates(**files, task=task, glove=glove, options=TRAINING_OPTIONS if part == "train" else 100)
-        pipeline.extract(out=folder / "store", dialogs=folder / f"{task}-train.json", glove=glove, elmo="none")
-    pool = folder / "question-train.json"
-    pipeline.candidates(dialogs=test, pool=pool, task="question", glove=glove, out=folder / "question-test.json")
+        files = {"out": folder / f"{task}-train.json", "held_out": folder / f"{task}-val.json"}
+        pipeline.candidates(dialogs=folder / "text.jsonl", task=task, glove=glove, hold_out=150, **files)
+        pipeline.extract(out=folder / "store", dialogs=files["out"], glove=glove, elmo="none")
+    pipeline.candidates(
+        dialogs=test, pool=files["out"], task="question", glove=glove, out=folder / "question-test.json"
+    )
     for half in (0, 1):
         write_json(folder / f"half{half}.json", with_dialogs(official, official["data"]["dialogs"][:97][half::2]))
 
